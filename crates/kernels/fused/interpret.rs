@@ -199,7 +199,13 @@ impl Interpreter {
                             folder.reduce(terms, scratch, [1, shape[0], shape[1]]);
                             terms = scratch;
                         }
-                        folder.deposit(terms, operand(*port, 0), [1, shape[1]], false, spare);
+                        folder.deposit(
+                            terms,
+                            operand(*port, 0),
+                            [1, shape[1]],
+                            ports[*port].fresh && row == 0,
+                            spare,
+                        );
                     }
                     (Step::FoldRow { .. } | Step::FoldColumns { .. }, None) => {
                         unreachable!("a fold has a folder")

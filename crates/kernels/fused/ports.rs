@@ -108,7 +108,19 @@ impl<'a> Ports<'a> {
         };
         let period =
             if matches!(mode, Mode::Direct) && base != Base::Index { across.max(1) as usize } else { 1 };
-        self.operands.push(Operand { varies, repeats: down == 0, period, streams: false });
+        let is_among = |accesses: &mut dyn Iterator<Item = (usize, &Affine)>| {
+            accesses.map(|(buffer, _)| (self.base)(buffer)).any(|other| other == base)
+        };
+        let rewritten = matches!(mode, Mode::FoldColumns(_))
+            || (is_among(&mut self.nest.stores()) && is_among(&mut self.nest.loads()));
+        self.operands.push(Operand {
+            varies,
+            repeats: down == 0,
+            period,
+            streams: false,
+            rewritten,
+            fresh: false,
+        });
         let (origin, strides) = (Origin::new(base, at, size, self.base), in_bytes(at, size));
         self.ports.push(Port { origin, strides, size, mode, scratch: 0 });
         self.ports.len() - 1

@@ -32,6 +32,11 @@ pub struct Operand {
     pub period: usize,
     /// Whether its stores may go around the cache. The thread must then fence before others read them.
     pub streams: bool,
+    /// Whether the program both reads and writes its buffer.
+    pub rewritten: bool,
+    /// Whether a fold down columns stores its results there, instead of joining what is there. The row is whole, and
+    /// has at most [`FRESH`] columns.
+    pub fresh: bool,
 }
 
 /// One value or effect. Ports number the slots.
@@ -96,13 +101,17 @@ impl Step {
 /// A row of fewer columns is joined by `FoldColumns` only into scratch memory that is padded to whole vectors.
 pub const NARROW: usize = 128;
 
+/// The most columns whose running results stay in registers on every processor.
+pub const FRESH: usize = 64;
+
 #[derive(Debug)]
 pub struct Program {
     pub steps: Vec<(Step, Lane)>,
     pub ports: Vec<Operand>,
-    /// The most columns that a tile has.
+    /// The most rows and columns that a tile has.
+    pub rows: usize,
     pub columns: usize,
-    /// Whether every tile has that many.
+    /// Whether every tile has that many columns.
     pub whole_rows: bool,
     /// Whether a store may overwrite what a load has read.
     pub in_place: bool,

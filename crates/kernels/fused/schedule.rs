@@ -26,7 +26,8 @@ const STREAMED_BYTES: usize = 32 << 20;
 /// A row that touches more than this gains nothing from a shared phase.
 const MOST_ROW_BYTES: usize = 4 << 20;
 
-/// The least work that is worth a task.
+/// The least work that is worth a second thread, and a task beyond that.
+const SHARED_CYCLES: usize = 6_000;
 const TASK_CYCLES: usize = 8_000;
 
 struct Group {
@@ -111,7 +112,8 @@ impl Group {
             None if pool::threads() == 1 => 1,
             None => 8 * pool::threads(),
         };
-        let tasks = (cycles / TASK_CYCLES).clamp(1, most);
+        let least = if cycles >= SHARED_CYCLES { 2 } else { 1 };
+        let tasks = (cycles / TASK_CYCLES).max(least).min(most);
         let tasks = if tasks > 8 { tasks.next_multiple_of(8) } else { 1 << tasks.ilog2() };
         let rounded = |rows: usize| if rows >= 64 { rows.next_multiple_of(16) } else { rows };
         let task = rounded(self.rows.div_ceil(tasks));

@@ -9,7 +9,7 @@ use crate::layout::{LANES, Layout};
 use crate::memory::{Base, Memory};
 use crate::nest::Dims;
 use crate::ports::{Hints, Mode, Port, Ports};
-use crate::program::{NARROW, Program, Slot, TileKernel};
+use crate::program::{FRESH, NARROW, Program, Slot, TileKernel};
 use crate::tile::{Tile, fill_identity};
 
 /// The most terms that a kernel folds in one call, along a row and down a column. It bounds a sum's error.
@@ -21,6 +21,9 @@ const PACKED_BYTES: usize = 16 << 10;
 
 /// The most ports of a nest that runs as one prepared call.
 const QUICK_PORTS: usize = 32;
+
+/// The most steps of a program that is written out for each vector of a row, to keep its folds in registers.
+const FRESH_STEPS: usize = 100;
 
 /// A port of a nest that is one tile.
 struct Prepared {
@@ -64,7 +67,7 @@ impl TiledNest {
         hints: &Hints,
     ) -> TiledNest {
         let (nest, axes) = (&layout.nest, [layout.row, layout.vector]);
-        let Ports { mut ports, operands, steps, .. } = Ports::new(layout, base, hints);
+        let Ports { mut ports, mut operands, steps, .. } = Ports::new(layout, base, hints);
         let tile = tile_shape(&ports, axes, axes.map(|axis| nest.dims[axis]));
         let (mut spare, mut largest) = (0, 0);
         for port in &mut ports {
@@ -87,14 +90,16 @@ impl TiledNest {
         // The order of a fold must not depend on the threads. Blocks may, but not where they could cut a fold's row.
         let is_uncut = leading <= axes[1] || rows == 1 || (block >= rows && tile[1] == nest.size());
         let whole_rows = tile[1] == nest.dims[axes[1]] && is_uncut;
-        let kernel =
-            TileKernel::new(Program { steps, ports: operands, columns: tile[1], whole_rows, in_place });
         let (per_row, frame) = (points(leading) / rows, spare + 2 * largest + 64);
+        let is_short = whole_rows && tile[1] <= FRESH && steps.len() <= FRESH_STEPS;
         let prepare = |port: &Port| {
             let (down, packed) = (port.strides[axes[0]], (tile[1] * port.size) as isize);
             let (step, staged, gathered) = match port.mode {
                 Mode::Direct => (down, false, 0),
                 Mode::FoldRow(_) if down != 0 || tile[0] == 1 => (down, false, 0),
+                Mode::FoldColumns(_) if is_short && port.strides[axes[1]] == port.size as isize => {
+                    (0, false, 0)
+                }
                 Mode::Gather if down == 0 => (0, true, 1),
                 Mode::Gather => (packed, true, tile[0]),
                 Mode::Scatter(None) => (packed, true, 0),
@@ -102,8 +107,13 @@ impl TiledNest {
             };
             Some(Prepared { step, staged, gathered })
         };
-        let is_quick = tile[0] * tile[1] == nest.size() && ports.len() <= QUICK_PORTS;
-        let quick = is_quick.then(|| ports.iter().map(prepare).collect()).flatten();
+        let is_quick = block >= rows && tile[0] * tile[1] == nest.size() && ports.len() <= QUICK_PORTS;
+        let quick: Option<Vec<Prepared>> = is_quick.then(|| ports.iter().map(prepare).collect()).flatten();
+        for (port, operand) in ports.iter().zip(&mut operands) {
+            operand.fresh = quick.is_some() && matches!(port.mode, Mode::FoldColumns(_));
+        }
+        let [rows, columns] = tile;
+        let kernel = TileKernel::new(Program { steps, ports: operands, rows, columns, whole_rows, in_place });
         let scattered = (0..ports.len()).filter(|&i| matches!(ports[i].mode, Mode::Scatter(_))).collect();
         TiledNest {
             quick,
@@ -164,11 +174,15 @@ impl TiledNest {
         unsafe { self.run_box(&Dims::from_elem(0, self.dims.len()), &self.dims, memory) }
     }
 
-    /// Runs a range of the phase's rows.
+    /// Runs a block of the phase's rows.
     ///
     /// # Safety
     /// `memory` must hold the buffers of the nest, and scratch memory for it.
     pub unsafe fn run(&self, rows: Range<usize>, memory: &Memory) {
+        if self.quick.is_some() {
+            // SAFETY: the caller's promise. The phase of such a nest is one block.
+            return unsafe { self.run_all(memory) };
+        }
         let (mut point, last) = (rows.start * self.per_row, rows.end * self.per_row);
         // A range of points in row-major order is a few boxes. Each is the largest that starts at `point`.
         while point < last {

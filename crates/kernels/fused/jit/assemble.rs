@@ -86,18 +86,20 @@ impl Assembler {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// Offsets always take four bytes, since EVEX scales shorter ones by a size that depends on the instruction.
+    /// With AVX-512, offsets take four bytes, since EVEX scales shorter ones by a size that depends on the instruction.
     fn operands(&mut self, register: u8, place: Place, immediate: Option<u8>) {
         let register = (register & 7) << 3;
         match place {
             Place::Register(other) => self.put(&[0xc0 | register | other & 7]),
             Place::Memory { base, scale, offset } => {
+                let is_short = self.avx2 && i8::try_from(offset).is_ok();
+                let mode = register | if is_short { 0x40 } else { 0x80 };
                 match scale {
-                    0 if base & 7 != 4 => self.put(&[0x80 | register | base & 7]),
-                    0 => self.put(&[0x84 | register, 0x24]),
-                    _ => self.put(&[0x84 | register, (scale.ilog2() as u8) << 6 | RCX << 3 | base & 7]),
+                    0 if base & 7 != 4 => self.put(&[mode | base & 7]),
+                    0 => self.put(&[mode | 4, 0x24]),
+                    _ => self.put(&[mode | 4, (scale.ilog2() as u8) << 6 | RCX << 3 | base & 7]),
                 }
-                self.put(&offset.to_le_bytes());
+                self.put(&offset.to_le_bytes()[..if is_short { 1 } else { 4 }]);
             }
             Place::Lanes { base, positions, scale } => {
                 let index = (scale.ilog2() as u8) << 6 | (positions & 7) << 3 | base & 7;
@@ -122,7 +124,8 @@ impl Assembler {
         immediate: Option<u8>,
     ) {
         if self.avx2 {
-            let short = [op::STORE_ONE, op::INSERT_SMALL, op::EXTRACT_SMALL].as_flattened().contains(&op);
+            let short = [op::STORE_ONE, op::INSERT_SMALL, op::EXTRACT_SMALL].as_flattened().contains(&op)
+                || op == op::EXTRACT_WORD;
             return self.vex(op, !short, [first, second], place, immediate);
         }
         let high = place.high_bits();

@@ -53,6 +53,7 @@ impl Builder {
     /// Adds the AVX2 form of a uop.
     pub fn push_for_avx2(&mut self, section: Section, form: Form, inputs: &[Uid]) -> Uid {
         let masked = inputs.last().is_some_and(|&last| !matches!(self.uops[last].form, Form::Call(_)));
+        let known = inputs.last().and_then(|&mask| self.leading_words(mask));
         match form {
             Form::Vector(op, immediate) => Registers { b: self, wide: op.wide }.vector(op, immediate, inputs),
             Form::Compare(op, predicate) => {
@@ -61,6 +62,9 @@ impl Builder {
             Form::Mask(op, _) => Registers { b: self, wide: false }.logic(op, inputs),
             Form::Overwrite(op::TERNARY, Some(table)) => {
                 Registers { b: self, wide: false }.signs(table, inputs)
+            }
+            Form::Blend(_) if let Some(words @ (0 | 8)) = self.leading_words(inputs[0]) => {
+                inputs[1 + words / 8]
             }
             // Clearing lanes takes one simple instruction.
             Form::Blend(_) if inputs[1..].contains(&self.splat(false, 0).part(0)) => {
@@ -77,6 +81,22 @@ impl Builder {
                 let size = if op == op::EXTEND_SIGNED[0] || op == op::EXTEND_UNSIGNED[0] { 1 } else { 2 };
                 let packed = self.add(section, Form::LoadRemaining(size, address), &[]);
                 self.add(section, Form::Vector(op, None), &[packed])
+            }
+            // The other lanes may hold anything. Unlike a masked load, these can take what was just stored.
+            Form::Load(op, address) if let Some(words @ (0 | 1 | 2 | 4 | 8)) = known => match words {
+                0 => inputs[0],
+                1 | 2 => self.add(
+                    section,
+                    Form::Load(Opcode { wide: false, ..op::BROADCAST[words - 1] }, address),
+                    &[],
+                ),
+                4 => self.add(section, Form::Load(op::BROADCAST_HALF, address), &[]),
+                _ => self.push_for_avx2(section, Form::Load(op, address), &[]),
+            },
+            Form::Store(op, address, _)
+                if let (true, &[value, _], Some(words)) = (op::STORE.contains(&op), inputs, known) =>
+            {
+                self.store_words(section, op, address, value, words)
             }
             Form::Load(op, address) => {
                 self.add(section, Form::Load(Opcode { wide: false, ..op }, address), inputs)
@@ -96,6 +116,41 @@ impl Builder {
             }
             _ => self.add(section, form, inputs),
         }
+    }
+
+    /// How many words a mask picks, if it is a constant that picks the first ones.
+    fn leading_words(&self, mask: Uid) -> Option<usize> {
+        let words = self.known_words(mask)?;
+        let count = words.iter().take_while(|&&word| word == u32::MAX).count();
+        words[count..].iter().all(|&word| word == 0).then_some(count)
+    }
+
+    /// Stores a register's first words in pieces, which is several times as fast as under a mask. The pieces are roots.
+    fn store_words(
+        &mut self,
+        section: Section,
+        op: Opcode,
+        address: Address,
+        value: Uid,
+        words: usize,
+    ) -> Uid {
+        let mut last = self.splat(false, 0).part(0);
+        for piece in [8, 4, 2, 1].into_iter().filter(|piece| words & piece != 0) {
+            let first = words & !(2 * piece - 1);
+            let source = match first {
+                0..4 => value,
+                _ => self.add(section, Form::Vector(op::SHUFFLE_HALVES, Some(1)), &[value, value]),
+            };
+            let (op, immediate) = match piece {
+                8 => (op, None),
+                4 => (op::EXTRACT_HALF, Some(0)),
+                2 => (op::STORE_ONE[1], None),
+                _ => (op::EXTRACT_WORD, Some(first as u8 % 4)),
+            };
+            last = self.add(section, Form::Store(op, address.further(4 * first), immediate), &[source]);
+            self.roots.push(last);
+        }
+        last
     }
 
     /// Stores eight elements of `size` bytes from the low end of a register, or if `masked` those in the row.
@@ -118,7 +173,21 @@ impl Builder {
 
 impl Registers<'_> {
     pub fn raw(&mut self, op: Opcode, immediate: Option<u8>, inputs: &[Uid]) -> Uid {
+        let shifts = [op::SHIFT_RIGHT, op::SHIFT_RIGHT_SIGNED, op::SHIFT_LEFT];
+        if let Some(kind) = shifts.iter().position(|forms| forms.contains(&op))
+            && let Some(count) = self.count(inputs[1], op.wide)
+        {
+            let form = Form::Shift(op::SHIFT[usize::from(op.wide)], 2 + 2 * kind as u8, count);
+            return self.b.add(Section::Entry, form, &inputs[..1]);
+        }
         self.b.add(Section::Entry, Form::Vector(op, immediate), inputs)
+    }
+
+    /// The small number in every element of a register, if that is a constant.
+    pub fn count(&self, x: Uid, wide: bool) -> Option<u8> {
+        let words = self.b.known_words(x)?;
+        let is_same = |(i, &word): (usize, &u32)| word == if wide && i % 2 == 1 { 0 } else { words[0] };
+        words[0].try_into().ok().filter(|_| words.iter().enumerate().all(is_same))
     }
 
     pub fn op(&mut self, forms: Forms, inputs: &[Uid]) -> Uid {

@@ -19,9 +19,19 @@ impl Registers<'_> {
             return if kind % 2 == 0 { self.blend(greater, x, y) } else { self.blend(greater, y, x) };
         }
         match op {
+            _ if op == op::ROTATE[0]
+                && let Some(count @ (8 | 16 | 24)) = self.count(y, false) =>
+            {
+                let word = 0x0302_0100u32.rotate_left(count.into());
+                let bytes = self.b.words(std::array::from_fn(|i| word + i as u32 % 4 * 0x0404_0404));
+                self.raw(op::SHUFFLE_BYTES, None, &[x, bytes])
+            }
             _ if op == op::ROTATE[0] => {
                 let width = self.b.splat(false, 32).part(0);
-                let rest = self.op(op::INT_SUB, &[width, y]);
+                let rest = match self.count(y, false) {
+                    Some(count @ ..=32) => self.b.splat(false, (32 - count).into()).part(0),
+                    _ => self.op(op::INT_SUB, &[width, y]),
+                };
                 let parts = [self.op(op::SHIFT_LEFT, &[x, y]), self.op(op::SHIFT_RIGHT, &[x, rest])];
                 self.op(op::OR, &parts)
             }

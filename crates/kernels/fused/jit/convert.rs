@@ -20,14 +20,7 @@ pub struct Access {
 impl Builder {
     /// The address of a vector's low or high register.
     pub fn half(&self, address: Address, half: usize) -> Address {
-        let bytes = 4 * self.lanes() * half;
-        match address {
-            Address::Port { port, scale, offset } => {
-                Address::Port { port, scale, offset: offset + bytes as i32 }
-            }
-            Address::Frame(offset) => Address::Frame(offset + bytes),
-            Address::Slot(_) => address,
-        }
+        address.further(4 * self.lanes() * half)
     }
 
     pub fn constant(&mut self, bits: u64, lane: Lane) -> Value {

@@ -5,7 +5,8 @@
 
 use super::allocate::{Allocator, REMAINING};
 use super::assemble::{Assembler, Condition, Place, R11, RAX, RBP, RCX, RDI, RDX, RSI, Scalar, at};
-use super::lower::{ENTRY, EXIT, Lowered, ROW_END, ROW_START, TAIL, WHOLE};
+use super::lower::Lowered;
+use super::order::{ENTRY, EXIT, ROW_END, ROW_START, TAIL, WHOLE};
 use super::{Callee, OPERAND, opcodes as op};
 
 use crate::program::{Program, Step, Varies};
@@ -23,7 +24,8 @@ const SAVED: usize = 33 * 64;
 /// The code, the position of its entry, and the bytes of its frame.
 pub fn emit(program: &Program, lowered: &Lowered, callees: &[Callee]) -> (Vec<u8>, usize, usize) {
     let areas = callees.len() * 3 * OPERAND;
-    let mut a = Allocator::new(lowered, callees, if callees.is_empty() { 0 } else { areas + SAVED });
+    let mut a =
+        Allocator::new(lowered, &program.ports, callees, if callees.is_empty() { 0 } else { areas + SAVED });
     for constant in &lowered.builder.pool {
         a.code.put(bytemuck::cast_slice(&constant[..lowered.builder.lanes()]));
     }
@@ -34,30 +36,31 @@ pub fn emit(program: &Program, lowered: &Lowered, callees: &[Callee]) -> (Vec<u8
     a.pointers = pointers(program);
 
     let entry = a.code.here();
-    PRESERVED.iter().for_each(|&register| a.code.push(register));
+    // A call out needs them all, for the stack's alignment.
+    let is_used =
+        |&register: &u8| register == RBP || !callees.is_empty() || a.pointers.contains(&Some(register));
+    let preserved: Vec<u8> = PRESERVED.into_iter().filter(is_used).collect();
+    preserved.iter().for_each(|&register| a.code.push(register));
     a.code.scalar(Scalar::Move, RBP, Place::Register(RCX));
     for (port, pointer) in a.pointers.iter().enumerate() {
         pointer.iter().for_each(|&pointer| a.code.scalar(Scalar::Move, pointer, at(RDI, 16 * port)));
     }
     a.code.set(RCX, 0);
-    if lowered.straight {
+    if lowered.walk.straight {
         a.code.set(R11, (program.columns % lowered.builder.lanes()) as u64);
         mask_remaining(&mut a.code);
     }
     a.section(&lowered.sections[ENTRY]);
     let row = a.code.here();
-    if lowered.straight {
+    if lowered.walk.straight {
         a.section(&lowered.sections[WHOLE]);
     } else {
         a.section(&lowered.sections[ROW_START]);
-        columns(&mut a, lowered);
+        columns(&mut a, lowered, program.columns);
         a.section(&lowered.sections[ROW_END]);
     }
-    for (port, pointer) in a
-        .pointers
-        .iter()
-        .enumerate()
-        .filter(|(port, _)| !program.ports[*port].repeats || program.ports[*port].varies == Varies::ByRow)
+    let moves = |port: usize| !program.ports[port].repeats || program.ports[port].varies == Varies::ByRow;
+    for (port, pointer) in a.pointers.iter().enumerate().filter(|(port, _)| program.rows > 1 && moves(*port))
     {
         let step = at(RDI, 16 * port + 8);
         if let Some(pointer) = *pointer {
@@ -70,7 +73,7 @@ pub fn emit(program: &Program, lowered: &Lowered, callees: &[Callee]) -> (Vec<u8
     a.code.add(RSI, -1);
     a.code.jump_back(Condition::Greater, row);
     a.section(&lowered.sections[EXIT]);
-    PRESERVED.iter().rev().for_each(|&register| a.code.pop(register));
+    preserved.iter().rev().for_each(|&register| a.code.pop(register));
     a.code.zero_upper();
     a.code.ret();
     (a.code.bytes, entry, a.frame.next_multiple_of(64))
@@ -88,9 +91,9 @@ fn mask_remaining(code: &mut Assembler) {
 }
 
 /// The loops along one row.
-fn columns(a: &mut Allocator, lowered: &Lowered) {
+fn columns(a: &mut Allocator, lowered: &Lowered, columns: usize) {
     a.code.set(RCX, 0);
-    if let Some((port, size)) = lowered.aligned {
+    if let Some((port, size)) = lowered.walk.aligned {
         let pointer = a.pointers[port].map_or(at(RDI, 16 * port), Place::Register);
         a.code.set(R11, 0);
         a.code.scalar(Scalar::Subtract, R11, pointer);
@@ -106,8 +109,8 @@ fn columns(a: &mut Allocator, lowered: &Lowered) {
         a.code.scalar(Scalar::Move, RCX, Place::Register(R11));
         a.code.land(aligned);
     }
-    if lowered.copies > 0 {
-        let step = (lowered.copies * lowered.builder.lanes()) as i32;
+    if lowered.walk.copies > 0 {
+        let step = (lowered.walk.copies * lowered.builder.lanes()) as i32;
         a.code.scalar(Scalar::Address, R11, Place::Memory { base: RDX, scale: 0, offset: -step });
         a.code.scalar(Scalar::Compare, RCX, Place::Register(R11));
         let (skip, whole) = (a.code.jump_ahead(Condition::Greater), a.code.here());
@@ -117,9 +120,14 @@ fn columns(a: &mut Allocator, lowered: &Lowered) {
         a.code.jump_back(Condition::AtMost, whole);
         a.code.land(skip);
     }
+    if lowered.walk.known {
+        a.code.set(R11, (columns % lowered.builder.lanes()) as u64);
+        mask_remaining(&mut a.code);
+        return a.section(&lowered.sections[TAIL]);
+    }
     a.code.scalar(Scalar::Compare, RCX, Place::Register(RDX));
     let (skip, tail) = (a.code.jump_ahead(Condition::AtLeast), a.code.here());
-    if lowered.overlaps {
+    if lowered.walk.overlaps {
         let offset = -(lowered.builder.lanes() as i32);
         a.code.scalar(Scalar::Address, R11, Place::Memory { base: RDX, scale: 0, offset });
         a.code.scalar(Scalar::Compare, RCX, Place::Register(R11));

@@ -13,79 +13,92 @@ pub struct Fold {
     /// The type of its terms, and the type in which it runs: masks cannot be shuffled.
     own: Lane,
     lane: Lane,
-    /// For each copy of the body, the running result. The extremes of floats keep NaNs on the side, in a second
-    /// variable, which shortens the chain from step to step.
-    variables: Vec<(Value, Option<Value>)>,
-    /// The vectors of a row that is written out.
+    /// Whether it runs as AVX2's quick minimum of floats. A maximum is then that of the negated terms, and a NaN may
+    /// have any bits.
+    is_quick: bool,
+    /// The running results: one along a row, or one for each copy of the body down columns.
+    variables: Vec<Value>,
+    /// The vectors that are not yet joined.
     terms: Vec<Value>,
 }
 
 impl Fold {
-    pub fn new(func: Func, own: Lane) -> Fold {
-        Fold {
-            func,
-            own,
-            lane: if own == Lane::Bool { Lane::U8 } else { own },
-            variables: Vec::new(),
-            terms: Vec::new(),
+    pub fn new(func: Func, own: Lane, avx2: bool) -> Fold {
+        let lane = if own == Lane::Bool { Lane::U8 } else { own };
+        let is_quick = avx2 && !lane.is_integer() && matches!(func, Func::Max | Func::Min);
+        Fold { func, own, lane, is_quick, variables: Vec::new(), terms: Vec::new() }
+    }
+
+    fn identity(&self, b: &mut Builder) -> Value {
+        b.constant(identity(if self.is_quick { Func::Min } else { self.func }, self.own), self.lane)
+    }
+
+    fn flipped(&self, b: &mut Builder, x: Value) -> Value {
+        if self.is_quick && self.func == Func::Max { b.apply(Func::Neg, &[x], self.lane) } else { x }
+    }
+
+    /// Turns a joined vector back into ordinary values.
+    fn result(&self, b: &mut Builder, x: Value) -> Value {
+        if !self.is_quick {
+            return x;
         }
+        let (x, nan) = (self.flipped(b, x), b.float(x.is_double(), f64::NAN));
+        let is_nan = b.is_nan(x);
+        b.blend(is_nan, nan, x)
     }
 
-    fn term(&self, b: &mut Builder, x: Value, mask: Option<Value>) -> (Value, Value) {
-        let (x, identity) =
-            (b.convert(x, self.own, self.lane), b.constant(identity(self.func, self.own), self.lane));
-        (mask.map_or(x, |mask| b.blend(mask, x, identity)), identity)
-    }
-
-    /// Takes a vector of a row that is written out.
+    /// Takes a vector of terms.
     pub fn collect(&mut self, b: &mut Builder, x: Value, mask: Option<Value>) {
-        let (x, identity) = self.term(b, x, mask);
-        // A sum starts from positive zero, which a masked vector already holds.
-        if self.terms.is_empty() && self.func == Func::Add && mask.is_none() {
-            self.terms.push(identity);
-        }
-        self.terms.push(x);
+        let x = b.convert(x, self.own, self.lane);
+        let (x, identity) = (self.flipped(b, x), self.identity(b));
+        self.terms.push(mask.map_or(x, |mask| b.blend(mask, x, identity)));
     }
 
-    /// Takes a vector in a loop. The variables of `copy` are reset in the section `start`.
+    /// Joins the terms so far to so many `registers` of a running result, which is reset in the section `start`.
     pub fn accumulate(
         &mut self,
         b: &mut Builder,
-        x: Value,
-        mask: Option<Value>,
-        copy: usize,
+        index: usize,
+        registers: usize,
         [start, section]: [Section; 2],
     ) {
-        let (x, identity) = self.term(b, x, mask);
-        if self.variables.len() == copy {
-            let mut variable = || {
-                b.each(identity, |b, half| {
-                    b.push_in(start, Form::Variable(b.uops.len()), &[identity.part(half)])
-                })
+        if self.variables.len() == index {
+            let identity = self.identity(b);
+            self.variables.push(b.each(identity, |b, half| {
+                b.push_in(start, Form::Variable(b.uops.len()), &[identity.part(half)])
+            }));
+        }
+        let (terms, total) = (std::mem::take(&mut self.terms), self.variables[index]);
+        let both = vec![b.read(total, section), self.join(b, terms)];
+        let new = self.join(b, both);
+        let effects = b.map(Form::Write, &[total, new]);
+        b.roots.extend((0..registers).map(|half| effects.part(half)));
+    }
+
+    fn pair(&self, b: &mut Builder, [x, y]: [Value; 2]) -> Value {
+        let identity = self.identity(b).part(0);
+        b.each(x, |b, half| {
+            // Each register is taken alone, since one may lie past the row's end.
+            let [x, y] = [x, y].map(|side| alone(side, half));
+            let joined = match [x, y].map(|side| side.part(0) == identity) {
+                [_, true] => x,
+                [true, _] => y,
+                // The two orders differ only for a NaN or for zeros of both signs. Together, their bits are right.
+                _ if self.is_quick => {
+                    let orders = [b.op(op::MIN, &[x, y]), b.op(op::MIN, &[y, x])];
+                    b.op(op::OR, &orders)
+                }
+                _ => b.apply(self.func, &[x, y], self.lane),
             };
-            let keeps_nans = !self.lane.is_integer() && matches!(self.func, Func::Max | Func::Min);
-            self.variables.push((variable(), keeps_nans.then(variable)));
-        }
-        let (total, nans) = self.variables[copy];
-        let old = b.read(total, section);
-        let new = if nans.is_some() {
-            b.range(self.func, old, x)
-        } else {
-            b.apply(self.func, &[old, x], self.lane)
-        };
-        b.write(total, new);
-        if let Some(nans) = nans {
-            let (old, is_nan) = (b.read(nans, section), b.is_nan(x));
-            let new = b.blend(is_nan, x, old);
-            b.write(nans, new);
-        }
+            joined.part(0)
+        })
     }
 
     fn join(&self, b: &mut Builder, mut parts: Vec<Value>) -> Value {
         while parts.len() > 1 {
             parts = parts
                 .chunks(2)
-                .map(|pair| if pair.len() == 2 { b.apply(self.func, pair, self.lane) } else { pair[0] })
+                .map(|pair| if let &[x, y] = pair { self.pair(b, [x, y]) } else { pair[0] })
                 .collect();
         }
         parts[0]
@@ -100,12 +113,19 @@ impl Fold {
             (op::SHUFFLE_IN_QUARTERS, 0xb1),
         ];
         let (section, lane) = (Section::RowEnd, self.lane);
-        let variables = self.variables.iter().flat_map(|&(total, nans)| [Some(total), nans]).flatten();
-        let parts =
-            variables.map(|variable| b.read(variable, section)).chain(self.terms.iter().copied()).collect();
+        let parts = self
+            .variables
+            .iter()
+            .map(|&total| b.read(total, section))
+            .chain(self.terms.iter().copied())
+            .collect();
         let mut total = self.join(b, parts);
-        if let Value::Double(low, high) = total {
-            total = self.join(b, vec![Value::Double(low, low), Value::Double(high, high)]);
+        if total.is_double() {
+            total = self.pair(b, [0, 1].map(|half| alone(total, half)));
+        }
+        // A sum starts from positive zero.
+        if self.func == Func::Add && self.variables.is_empty() && !lane.is_integer() {
+            total = b.op_bits(op::ADD, total, 0);
         }
         // The first NaN, or else zero, goes to the first lane. Its bits, set in the result, make that a NaN too.
         let extreme = !b.avx2 && !lane.is_integer() && matches!(self.func, Func::Max | Func::Min);
@@ -126,6 +146,7 @@ impl Fold {
                 if extreme { b.range(self.func, total, swapped) } else { self.join(b, vec![total, swapped]) };
         }
         total = nan.map_or(total, |nan| b.op(op::OR, &[total, nan]));
+        total = self.result(b, total);
         let address = Address::Port { port, scale: 0, offset: 0 };
         let store = if lane.size() >= 4 {
             b.push_in(section, Form::Store(op::STORE_ONE[lane.size() / 8], address, None), &[total.part(0)])
@@ -140,16 +161,16 @@ impl Fold {
         b.roots.push(store);
     }
 
-    /// Joins the results of a copy's columns, if they were kept in variables, into memory.
-    pub fn finish_columns(&self, b: &mut Builder, copy: usize, access: Access) {
-        if let Some(&(total, nans)) = self.variables.get(copy) {
-            let parts = [Some(total), nans]
-                .into_iter()
-                .flatten()
-                .map(|variable| b.read(variable, access.section))
-                .collect();
-            let joined = self.join(b, parts);
-            let x = b.convert(joined, self.lane, self.own);
+    /// Takes the results of a copy's columns, if they were kept in variables, to memory that is `fresh` or holds others.
+    pub fn finish_columns(&self, b: &mut Builder, copy: usize, access: Access, fresh: bool) {
+        let Some(&total) = self.variables.get(copy) else { return };
+        let total = b.read(total, access.section);
+        let total = self.result(b, total);
+        let x = b.convert(total, self.lane, self.own);
+        if fresh {
+            let effects = b.store(access, self.own, x);
+            b.roots.extend(effects);
+        } else {
             self.join_in_memory(b, x, access);
         }
     }
@@ -166,9 +187,9 @@ impl Builder {
     fn read(&mut self, variable: Value, section: Section) -> Value {
         self.each(variable, |b, half| b.push_in(section, Form::Read, &[variable.part(half)]))
     }
+}
 
-    fn write(&mut self, variable: Value, x: Value) {
-        let effects = self.map(Form::Write, &[variable, x]);
-        self.roots.extend([effects.part(0), effects.part(1)]);
-    }
+/// One register of a vector, as a vector of the same type. Work on that is built only once.
+fn alone(x: Value, half: usize) -> Value {
+    if x.is_double() { Value::Double(x.part(half), x.part(half)) } else { x }
 }

@@ -11,7 +11,7 @@ pub struct Periods {
     pub section: Section,
     pub port: usize,
     /// The number of the first period, from the current column.
-    pub first: usize,
+    pub first: isize,
     pub period: usize,
     pub lane: Lane,
     /// How many periods lie within the row, in every 32-bit lane, unless all do.
@@ -33,7 +33,7 @@ impl Periods {
         Address::Port {
             port: self.port,
             scale: scale as u8,
-            offset: (self.first * scale + 4 * b.lanes() * register) as i32,
+            offset: (self.first * scale as isize) as i32 + (4 * b.lanes() * register) as i32,
         }
     }
 
@@ -46,6 +46,9 @@ impl Periods {
             if wanted(element(i) % self.period) { (element(i) / self.period) as u32 } else { u32::MAX }
         });
         let count = self.count.or_else(|| columns.contains(&u32::MAX).then(|| b.splat(false, 16)))?;
+        if let Some(count) = b.bits(count).filter(|_| b.avx2) {
+            return Some(b.words(columns.map(|column| if u64::from(column) < count { u32::MAX } else { 0 })));
+        }
         let columns = Value::Single(b.words(columns));
         Some(b.compare(op::UNSIGNED_COMPARE, columns, count, op::LESS).part(0))
     }

@@ -1,5 +1,5 @@
-//! Turns a program into the uops of each section: several copies of its body, and one more under a mask.
-//! A short row of a known length has a copy for each of its vectors instead.
+//! Turns a program into the uops of each section: several copies of its body for the loop along a row, and more for
+//! what is left of the row. A short row of a known length has a copy for each of its vectors instead.
 
 use tenzr_elementwise::{Func, Lane};
 
@@ -7,48 +7,51 @@ use super::convert::Access;
 use super::fold::Fold;
 use super::interleave::Periods;
 use super::opcodes as op;
-use super::uop::{Address, Builder, Class, Form, Section, Uid, Uop, Value};
+use super::order::{Pace, pressure, sections};
+use super::uop::{Address, Builder, Form, Section, Uid, Value};
 use crate::layout::cost;
 use crate::program::{NARROW, Program, Step, Varies};
-
-/// The sections, in the order in which they run.
-pub const ENTRY: usize = 0;
-pub const ROW_START: usize = 1;
-pub const WHOLE: usize = 2;
-pub const TAIL: usize = 3;
-pub const ROW_END: usize = 4;
-pub const EXIT: usize = 5;
 
 /// The most vectors of a row that is written out, and the most instructions that it may come to.
 const SHORT_ROW: usize = 8;
 const SHORT_ROW_COST: usize = 600;
 
-/// The least columns for which aligning stores repays an extra masked step.
+/// The least columns for which aligning stores repays an extra step, and one under AVX2's slow masks.
 const LONG_ROW: usize = 256;
+const LONG_MASKED_ROW: usize = 1024;
 
 /// The most uops of all the copies together. A long body is often one long chain, which needs copies most.
 const MOST_UOPS: usize = 10_000;
+const SHORT_BODY: usize = 100;
+
+/// How the code goes along a row.
+#[derive(Clone, Copy)]
+pub struct Walk {
+    /// The vectors that one step of the loop over whole vectors covers.
+    pub copies: usize,
+    /// Whether a row is written out, all in the section `WHOLE`, with no loop.
+    pub straight: bool,
+    /// Whether the length of a row's tail is known, so that it is written out.
+    pub known: bool,
+    /// A port and the size of its elements. Each row's first vector is cut short to align that port's stores.
+    pub aligned: Option<(usize, usize)>,
+    /// Whether a vector that is cut short overlaps its neighbour instead, and so needs no mask.
+    pub overlaps: bool,
+}
 
 pub struct Lowered {
     pub builder: Builder,
     /// The live uops of each section.
     pub sections: [Vec<Uid>; 6],
-    /// The vectors that one step of the loop over whole vectors covers.
-    pub copies: usize,
-    /// Whether a row is written out, all in the section `WHOLE`, with no loop.
-    pub straight: bool,
-    /// A port and the size of its elements. Each row's first vector is cut short to align that port's stores.
-    pub aligned: Option<(usize, usize)>,
-    /// Whether a row's last vector overlaps the one before, and so needs no mask.
-    pub overlaps: bool,
+    pub walk: Walk,
 }
 
 struct Lowering<'a> {
     program: &'a Program,
     b: Builder,
-    straight: bool,
-    aligned: Option<(usize, usize)>,
-    overlaps: bool,
+    walk: Walk,
+    /// The columns of a last vector that overlaps.
+    last: usize,
     /// The state of each step that is a fold.
     folds: Vec<Option<Fold>>,
     /// For each step, whether a NaN of it may have bits set that `BF16` lacks.
@@ -71,138 +74,131 @@ fn payloads(program: &Program) -> Vec<bool> {
 }
 
 /// The store that is worth aligning. With a fold along rows there is none: its order must not depend on addresses.
-fn aligned(Program { steps, ports, columns, .. }: &Program) -> Option<(usize, usize)> {
+fn aligned(Program { steps, ports, columns, .. }: &Program, least: usize) -> Option<(usize, usize)> {
     let stores = steps.iter().filter_map(|(step, lane)| match *step {
         Step::Store { port, offset: 0, .. } if ports[port].period == 1 && lane.size() >= 4 => {
             Some((port, lane.size()))
         }
         _ => None,
     });
-    let suits = *columns >= LONG_ROW && !steps.iter().any(|(step, _)| matches!(step, Step::FoldRow { .. }));
+    let suits = *columns >= least && !steps.iter().any(|(step, _)| matches!(step, Step::FoldRow { .. }));
     stores.min_by_key(|&(port, _)| !ports[port].streams).filter(|_| suits)
 }
 
 pub fn lower(program: &Program, avx2: bool) -> Lowered {
-    let b = Builder::new(avx2);
-    // AVX2 has too few registers to hide a chain's latency, and a spill costs less than that wait.
-    let (lanes, registers) = (b.lanes(), if avx2 { 48 } else { 24 });
-    let Program { steps, columns, whole_rows, .. } = program;
+    let (b, &Program { ref steps, ref ports, columns, whole_rows, .. }) = (Builder::new(avx2), program);
     let work: usize =
         steps.iter().map(|(step, _)| if let Step::Apply(func, _) = step { cost(*func) } else { 1 }).sum();
-    let vectors = columns.div_ceil(lanes);
-    let straight =
-        *whole_rows && (vectors == 1 || (vectors <= SHORT_ROW && vectors * work <= SHORT_ROW_COST));
+    let (lanes, vectors) = (b.lanes(), columns.div_ceil(b.lanes()));
+    let is_short = vectors == 1 || (vectors <= SHORT_ROW && vectors * work <= SHORT_ROW_COST);
+    let straight = whole_rows && (is_short || ports.iter().any(|port| port.fresh));
     let folds = steps.iter().map(|(step, lane)| match step {
-        Step::FoldRow { func, .. } | Step::FoldColumns { func, .. } => Some(Fold::new(*func, *lane)),
+        Step::FoldRow { func, .. } | Step::FoldColumns { func, .. } => Some(Fold::new(*func, *lane, avx2)),
         _ => None,
     });
-    let (aligned, payloads) = (aligned(program), payloads(program));
     let folds: Vec<Option<Fold>> = folds.collect();
     // AVX2's masked stores are slow, and work that only writes its results may be done twice.
-    let repeatable = !program.in_place && folds.iter().all(Option::is_none);
-    let overlaps = avx2 && repeatable && *whole_rows && *columns >= lanes && aligned.is_none();
-    let mut lowering = Lowering { program, b, straight, aligned, overlaps, folds, payloads };
-    let first = if straight { Section::Copy(0) } else { Section::Tail };
+    let repeatable = avx2 && whole_rows && !program.in_place && folds.iter().all(Option::is_none);
+    let aligned = aligned(program, if avx2 && !repeatable { LONG_MASKED_ROW } else { LONG_ROW });
+    let known = whole_rows && aligned.is_none();
+    let is_narrow = steps
+        .iter()
+        .any(|(step, lane)| matches!(step, Step::Load { .. } | Step::Store { .. }) && lane.size() < 4);
+    let is_double = steps.iter().any(|(_, lane)| lane.size() == 8);
+    let last =
+        if known && is_double && !is_narrow && columns % lanes <= lanes / 2 { lanes / 2 } else { lanes };
+    let walk = Walk { copies: 0, straight, known, aligned, overlaps: repeatable && columns >= last };
+    let mut lowering = Lowering { program, b, walk, last, folds, payloads: payloads(program) };
+
+    let has_copies = straight || columns >= lanes;
+    let first = if has_copies { Section::Copy(0) } else { Section::Tail(0) };
     lowering.body(first);
-
-    // Interleaved copies hide the latency of long chains, as far as the registers go.
-    let uops = &lowering.b.uops;
-    let body: Vec<Uid> = (0..uops.len()).filter(|&id| uops[id].section == first).collect();
-    let [temporaries, masks] = pressure(uops, &body);
-    let variables = uops.iter().filter(|uop| matches!(uop.form, Form::Variable(_))).count();
-    let fits = |n: &usize| {
-        (temporaries + variables) * n <= registers && masks * n <= 8 && body.len() * n <= MOST_UOPS
+    let (most, pace) = lowering.unrolling(first);
+    let copies = match (straight, known) {
+        (true, _) => vectors,
+        (_, true) => most.min(columns / lanes),
+        _ => most.min(columns / (2 * lanes)).max(has_copies.into()),
     };
-    let mut counts = [4, 3, 2, 1].into_iter().filter(|n| *n == 1 || fits(n));
-    let together = counts.find(|n| straight || 2 * lanes * n <= *columns).unwrap_or(0);
-    let copies = if straight { vectors } else { together };
-    (usize::from(straight)..copies).for_each(|copy| lowering.body(Section::Copy(copy)));
-    lowering.finish(copies);
-    Lowered {
-        sections: sections(&lowering.b, straight, together),
-        builder: lowering.b,
-        copies,
-        straight,
-        aligned,
-        overlaps,
+    lowering.walk.copies = copies;
+    (1..copies).for_each(|copy| lowering.body(Section::Copy(copy)));
+    if !straight {
+        lowering.accumulate(Section::Copy, copies);
+        let tails = if known { (columns % (copies * lanes)).div_ceil(lanes) } else { 1 };
+        (usize::from(!has_copies)..tails).for_each(|copy| lowering.body(Section::Tail(copy)));
+        lowering.accumulate(Section::Tail, tails);
     }
-}
-
-/// Puts the live uops in order. The copies take turns, `together` of them at a time.
-fn sections(builder: &Builder, straight: bool, together: usize) -> [Vec<Uid>; 6] {
-    let mut live = vec![false; builder.uops.len()];
-    builder.roots.iter().for_each(|&root| live[root] = true);
-    for (id, uop) in builder.uops.iter().enumerate().rev() {
-        if live[id] {
-            uop.inputs.iter().for_each(|&input| live[input] = true);
-        }
-    }
-    let (mut sections, mut counts) = (<[Vec<((usize, usize), Uid)>; 6]>::default(), [0; SHORT_ROW]);
-    let mut turns = vec![(0, 0); builder.uops.len()];
-    for (id, uop) in builder.uops.iter().enumerate().filter(|(id, _)| live[*id]) {
-        let (section, turn) = match uop.section {
-            Section::Entry => (ENTRY, (0, 0)),
-            Section::RowStart => (if straight { WHOLE } else { ROW_START }, (0, 0)),
-            Section::Copy(copy) => {
-                counts[copy] += 1;
-                (WHOLE, (copy / together, counts[copy]))
-            }
-            Section::Tail => (TAIL, (0, 0)),
-            Section::RowEnd => (if straight { WHOLE } else { ROW_END }, (SHORT_ROW, 0)),
-            Section::Exit => (EXIT, (0, 0)),
-        };
-        // A fold joins several copies, and must wait for them all.
-        turns[id] = uop.inputs.iter().fold(turn, |turn, &input| turn.max(turns[input]));
-        sections[section].push((if section == WHOLE { turns[id] } else { turn }, id));
-    }
-    sections.map(|mut uops| {
-        uops.sort_unstable();
-        uops.into_iter().map(|(_, id)| id).collect()
-    })
-}
-
-/// The most vectors, and the most masks, that a section's own results keep alive at once.
-pub fn pressure(uops: &[Uop], section: &[Uid]) -> [usize; 2] {
-    let (mut own, mut live) = (vec![false; uops.len()], vec![false; uops.len()]);
-    let is_temporary =
-        |uop: &Uop| uop.class() != Class::Effect && !matches!(uop.form, Form::Read | Form::Remaining);
-    section.iter().for_each(|&id| own[id] = is_temporary(&uops[id]));
-    let (mut now, mut most) = ([0; 2], [0; 2]);
-    for &id in section.iter().rev() {
-        if live[id] {
-            now[uops[id].class() as usize] -= 1;
-        }
-        for &input in
-            uops[id].inputs.iter().filter(|&&input| own[input] && !std::mem::replace(&mut live[input], true))
-        {
-            now[uops[input].class() as usize] += 1;
-        }
-        most = [0, 1].map(|class| most[class].max(now[class]));
-    }
-    most
+    lowering.finish();
+    Lowered { sections: sections(&lowering.b, straight, pace), builder: lowering.b, walk: lowering.walk }
 }
 
 impl Lowering<'_> {
-    /// The section that knows how much of a copy lies in the row, unless it all does.
-    fn ragged(&self, section: Section) -> Option<Section> {
-        match section {
-            _ if self.overlaps => None,
-            Section::Copy(copy) if self.straight && (copy + 1) * self.b.lanes() > self.program.columns => {
-                Some(Section::Entry)
+    /// The most copies of the body in a loop, and how they take turns, from the `first` copy.
+    fn unrolling(&self, first: Section) -> (usize, Pace) { let (uops, half_of) = (&self.b.uops, &self.b.half_of);
+        let body: Vec<Uid> = (0..uops.len()).filter(|&id| uops[id].section == first).collect();
+        let halves = 1 + body.iter().map(|&id| half_of[id]).max().unwrap_or(0);
+        let most = (MOST_UOPS / body.len().max(1)).clamp(1, 4);
+        if self.b.avx2 {
+            let pace = Pace::for_avx2(uops, &body, halves);
+// Only a short body needs more copies than its streams, to share the loop's own instructions.
+let is_short = body.len() <= SHORT_BODY && pace.streams <= 4;
+return (if is_short { most } else { most.min(pace.streams.div_ceil(halves)) }, pace);
+}
+let [temporaries, masks] = pressure(uops, &body);
+        let variables = halves * self.folds.iter().flatten().count();
+        let copies = most.min(24 / (temporaries + variables).max(1)).min(8 / masks.max(1)).max(1);
+        (copies, Pace { streams: copies * halves, distance: 8 })
+    }
+
+    /// Joins the terms of so many copies to the results of the folds along a row.
+    fn accumulate(&mut self, section: fn(usize) -> Section, copies: usize) {
+        for ((step, _), fold) in self.program.steps.iter().zip(&mut self.folds).filter(|_| copies > 0) {
+            if let (Step::FoldRow { .. }, Some(fold)) = (step, fold) {
+                fold.accumulate(&mut self.b, 0, 2, [Section::RowStart, section(copies - 1)]);
             }
-            _ => (section == Section::Tail).then_some(section),
         }
     }
 
-    /// A copy's first column, from the current one.
-    fn first(&self, copy: usize) -> usize {
-        let (first, lanes) = (copy * self.b.lanes(), self.b.lanes());
-        if self.overlaps && self.straight { first.min(self.program.columns - lanes) } else { first }
+    /// A copy's first column, from the current one, and how many of its lanes lie in the row, if that is known.
+    fn extent(&self, section: Section) -> (isize, Option<usize>) {
+        let (lanes, Walk { copies, straight, known, overlaps, .. }) = (self.b.lanes(), self.walk);
+        let first = section.copy() * lanes;
+        let end = match section {
+            _ if straight => self.program.columns,
+            Section::Tail(_) if known => self.program.columns % (copies * lanes),
+            Section::Tail(_) if !overlaps => return (0, None),
+            _ => first + lanes,
+        };
+        match end - first {
+            left if left >= lanes => (first as isize, Some(lanes)),
+            _ if overlaps => (end as isize - self.last as isize, Some(self.last)),
+            left => (first as isize, Some(left)),
+        }
     }
 
-    fn address(&self, port: usize, offset: i32, copy: usize, lane: Lane) -> Address {
-        let scale = if self.straight { 0 } else { lane.size() as u8 };
-        Address::Port { port, scale, offset: offset + (self.first(copy) * lane.size()) as i32 }
+    /// The mask of a copy's lanes that lie in the row, and their number, unless all do.
+    fn ragged(&mut self, section: Section) -> Option<(Value, Value)> {
+        match self.extent(section).1 {
+            Some(count) if count == self.b.lanes() => None,
+            Some(count) if self.b.avx2 => {
+                Some((self.b.first_lanes(count), self.b.splat(false, count as u64)))
+            }
+            _ => {
+                let section = if self.walk.straight { Section::Entry } else { section };
+                let [mask, count] =
+                    [Form::Remaining, Form::Count].map(|form| self.b.push_in(section, form, &[]));
+                Some((Value::Mask(mask), Value::Single(count)))
+            }
+        }
+    }
+
+    /// Whether a copy has no use for the high register of this type.
+    fn is_half_empty(&self, section: Section, lane: Lane) -> bool {
+        self.b.avx2 && lane.size() == 8 && self.extent(section).1.is_some_and(|count| count <= 4)
+    }
+
+    fn address(&self, port: usize, offset: i32, section: Section, lane: Lane) -> Address {
+        let scale = if self.walk.straight { 0 } else { lane.size() as u8 };
+        Address::Port { port, scale, offset: offset + self.extent(section).0 as i32 * lane.size() as i32 }
     }
 
     /// The phases of a port's period that the program loads, or else stores.
@@ -219,19 +215,16 @@ impl Lowering<'_> {
     }
 
     fn body(&mut self, section: Section) {
-        let copy = if let Section::Copy(copy) = section { copy } else { 0 };
-        let [mask, count] = [Form::Remaining, Form::Count]
-            .map(|form| self.ragged(section).map(|known| self.b.push_in(known, form, &[])));
-        let (mask, count) = (mask.map(Value::Mask), count.map(Value::Single));
-        let Program { steps, ports, columns, .. } = self.program;
+        let ((mask, count), Walk { straight, aligned, .. }) = (self.ragged(section).unzip(), self.walk);
+        let Program { steps, ports, rows, columns, .. } = self.program;
         let mut values: Vec<Value> = Vec::with_capacity(steps.len());
         for (id, &(ref step, lane)) in steps.iter().enumerate() {
             let access = |port: usize, offset: i32| Access {
                 section,
-                address: self.address(port, offset, copy, lane),
+                address: self.address(port, offset, section, lane),
                 mask,
             };
-            let first = self.first(copy);
+            let first = self.extent(section).0;
             let periods =
                 |port: usize| Periods { section, port, first, period: ports[port].period, lane, count };
             let level = |port: usize| {
@@ -243,7 +236,7 @@ impl Lowering<'_> {
                 Step::Constant(bits) => value = self.b.constant(bits, lane),
                 Step::Index { port, step } => {
                     let start = self.b.broadcast(level(port), Address::Slot(port), lane);
-                    let moving = (!self.straight).then_some(section);
+                    let moving = (!straight).then_some(section);
                     value = if step == 0 { start } else { self.b.indices(start, step, first, moving) };
                 }
                 Step::Load { port, offset } if ports[port].varies != Varies::ByColumn => {
@@ -254,7 +247,8 @@ impl Lowering<'_> {
                     value = periods(port).load(&mut self.b, offset as usize / lane.size(), last);
                 }
                 Step::Load { port, offset } => {
-                    let section = if self.straight && ports[port].repeats { Section::Entry } else { section };
+                    let section =
+                        if straight && *rows > 1 && ports[port].repeats { Section::Entry } else { section };
                     value = self.b.load(Access { section, ..access(port, offset) }, lane, None);
                 }
                 Step::Lookup { port, position, last } => {
@@ -284,8 +278,8 @@ impl Lowering<'_> {
                 Step::Store { port, offset, .. } => {
                     let access = access(port, offset);
                     let effects = if ports[port].streams
-                        && mask.is_none()
-                        && self.aligned == Some((port, lane.size()))
+                        && matches!(section, Section::Copy(_))
+                        && aligned == Some((port, lane.size()))
                     {
                         let stores = [0, 1]
                             .map(|half| Form::Store(op::STREAM[0], self.b.half(access.address, half), None));
@@ -306,36 +300,47 @@ impl Lowering<'_> {
                     self.b.roots.extend([effects.part(0), effects.part(1)]);
                 }
                 Step::FoldColumns { port, .. } => {
-                    // A load waits long for a masked store, so narrow rows go whole into padded memory.
-                    let row = Access { mask: mask.filter(|_| *columns >= NARROW), ..access(port, 0) };
-                    match self.folds[id].as_mut().expect("a fold has a state") {
-                        fold if self.straight && *columns < NARROW => {
-                            fold.accumulate(&mut self.b, value, None, copy, [Section::Entry, section])
-                        }
-                        fold => fold.join_in_memory(&mut self.b, value, row),
+                    let (mut row, is_half_empty) = (access(port, 0), self.is_half_empty(section, lane));
+                    // A load waits long for a masked store, so narrow rows go into padded memory as whole registers.
+                    if *columns < NARROW {
+                        row.mask = is_half_empty.then(|| self.b.first_lanes(4));
+                    }
+                    let fold = self.folds[id].as_mut().expect("a fold has a state");
+                    if straight && *columns < NARROW {
+                        fold.collect(&mut self.b, value, None);
+                        fold.accumulate(
+                            &mut self.b,
+                            section.copy(),
+                            2 - usize::from(is_half_empty),
+                            [Section::Entry, section],
+                        );
+                    } else {
+                        fold.join_in_memory(&mut self.b, value, row);
                     }
                 }
-                Step::FoldRow { .. } => match self.folds[id].as_mut().expect("a fold has a state") {
-                    fold if self.straight => fold.collect(&mut self.b, value, mask),
-                    fold => fold.accumulate(&mut self.b, value, mask, copy, [Section::RowStart, section]),
-                },
+                Step::FoldRow { .. } => {
+                    self.folds[id].as_mut().expect("a fold has a state").collect(&mut self.b, value, mask)
+                }
             }
             values.push(value);
         }
     }
 
-    fn finish(&mut self, copies: usize) {
-        for (&(ref step, lane), fold) in self.program.steps.iter().zip(&self.folds) {
+    fn finish(&mut self) {
+        let folds = std::mem::take(&mut self.folds);
+        for (&(ref step, lane), fold) in self.program.steps.iter().zip(folds) {
             match (step, fold) {
                 (&Step::FoldRow { port, .. }, Some(fold)) => fold.finish_row(&mut self.b, port),
                 (&Step::FoldColumns { port, .. }, Some(fold)) => {
-                    for copy in 0..copies {
+                    let fresh = self.program.ports[port].fresh;
+                    for copy in (0..self.walk.copies).map(Section::Copy) {
+                        let mask = self.ragged(copy).filter(|_| fresh).map(|(mask, _)| mask);
                         let access = Access {
                             section: Section::Exit,
                             address: self.address(port, 0, copy, lane),
-                            mask: None,
+                            mask,
                         };
-                        fold.finish_columns(&mut self.b, copy, access);
+                        fold.finish_columns(&mut self.b, copy.copy(), access, fresh);
                     }
                 }
                 _ => {}
@@ -355,10 +360,10 @@ impl Builder {
 
     /// `start` plus `step` times each lane's column. Lanes count from `first`, and from the current column if a
     /// loop runs in the section `moving`.
-    fn indices(&mut self, start: Value, step: isize, first: usize, moving: Option<Section>) -> Value {
+    fn indices(&mut self, start: Value, step: isize, first: isize, moving: Option<Section>) -> Value {
         let (words, lanes) = (1 + usize::from(start.is_double()), self.lanes());
         let reaches = self.each(start, |b, half| {
-            let reach = |word: usize| ((first + (half * lanes + word) / words) as isize).wrapping_mul(step);
+            let reach = |word: usize| (first + ((half * lanes + word) / words) as isize).wrapping_mul(step);
             b.words(std::array::from_fn(|word| (reach(word) >> (32 * (word % words))) as u32))
         });
         let fixed = self.op(op::INT_ADD, &[start, reaches]);

@@ -1,7 +1,8 @@
 //! Compiles tile programs to AVX-512 or AVX2 code, in tens of microseconds.
 //!
 //! `lower`, `arithmetic` and `convert` turn steps into the `uop`s of a loop over vectors of columns, `formula` does so for the
-//! math functions, `allocate` gives them registers, and `emit` wraps them in loops with the help of `assemble`.
+//! math functions, `order` interleaves them, `allocate` gives them registers, and `emit` wraps them in loops with the
+//! help of `assemble`.
 //! Every value has the bits that the slice routines give; only the order within a reduction differs.
 
 mod allocate;
@@ -16,6 +17,7 @@ mod formula;
 mod interleave;
 mod lower;
 mod opcodes;
+mod order;
 mod uop;
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};

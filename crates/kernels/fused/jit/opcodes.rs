@@ -122,6 +122,10 @@ pub const PERMUTE_QUARTERS: Opcode = w1(P66, 3, 0x01);
 pub const BLEND_BY_BITS: Opcode = w0(P66, 3, 0x0c);
 pub const MUL_LOW_WORDS: Opcode = w0(P66, 1, 0xf4);
 pub const EXTRACT_HALF: Opcode = w0(P66, 3, 0x19);
+pub const EXTRACT_WORD: Opcode = w0(P66, 3, 0x17);
+pub const BROADCAST_HALF: Opcode = w0(P66, 2, 0x1a);
+/// Shifts by an immediate. The register field says which: 2 is right, 4 right with the sign, and 6 left.
+pub const SHIFT: Forms = [w0(P66, 1, 0x72), w0(P66, 1, 0x73)];
 pub const INSERT_SMALL: Forms = [w0(P66, 3, 0x20), w0(P66, 1, 0xc4)];
 pub const EXTRACT_SMALL: Forms = [w0(P66, 3, 0x14), w0(P66, 3, 0x15)];
 pub const LOAD_BY_VECTOR: Forms = [w0(P66, 2, 0x2c), w0(P66, 2, 0x2d)];

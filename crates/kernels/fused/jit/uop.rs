@@ -17,10 +17,17 @@ pub enum Section {
     RowStart,
     /// One of the interleaved copies of the body, in the loop over whole vectors or in a row that is written out.
     Copy(usize),
-    /// The loop over what is left of a row, under a mask.
-    Tail,
+    /// What is left of a row: a loop under a mask, or if its length is known, one of the copies that cover it.
+    Tail(usize),
     RowEnd,
     Exit,
+}
+
+impl Section {
+    /// Which copy of the body it is.
+    pub fn copy(self) -> usize {
+        if let Section::Copy(copy) | Section::Tail(copy) = self { copy } else { 0 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +43,18 @@ pub enum Address {
     Frame(usize),
 }
 
+impl Address {
+    pub fn further(self, bytes: usize) -> Address {
+        match self {
+            Address::Port { port, scale, offset } => {
+                Address::Port { port, scale, offset: offset + bytes as i32 }
+            }
+            Address::Frame(offset) => Address::Frame(offset + bytes),
+            Address::Slot(_) => self,
+        }
+    }
+}
+
 /// What a uop does. The comments give its inputs, of which the last may stay in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
@@ -43,6 +62,8 @@ pub enum Form {
     Constant(usize),
     /// One or two vectors to a vector.
     Vector(Opcode, Option<u8>),
+    /// A vector to the same shifted, with the kind of shift and the count. Only AVX2 code has it.
+    Shift(Opcode, u8, u8),
     /// Two vectors to a mask.
     Compare(Opcode, Option<u8>),
     /// A vector to a narrower one, which the encoding puts in the place of the memory operand.
@@ -142,6 +163,9 @@ pub struct Builder {
     /// Whether the code is for AVX2, not AVX-512.
     pub avx2: bool,
     pub uops: Vec<Uop>,
+    /// For each uop, 1 if it was built for the high register of a vector.
+    pub half_of: Vec<usize>,
+    half: usize,
     pub pool: Vec<[u32; 16]>,
     pub callees: Vec<Callee>,
     /// The uops that must run.
@@ -172,6 +196,7 @@ impl Builder {
         let section = inputs.iter().fold(section, |section, &input| section.max(self.uops[input].section));
         *self.known.entry(Uop { form, inputs: inputs.into(), section }).or_insert_with_key(|uop| {
             self.uops.push(uop.clone());
+            self.half_of.push(self.half);
             self.uops.len() - 1
         })
     }
@@ -198,6 +223,21 @@ impl Builder {
         self.splat(double, if double { x.to_bits() } else { (x as f32).to_bits().into() })
     }
 
+    /// The words of a register that is a constant.
+    pub fn known_words(&self, id: Uid) -> Option<&[u32]> {
+        let Form::Constant(index) = self.uops[id].form else { return None };
+        Some(&self.pool[index][..self.lanes()])
+    }
+
+    /// AVX2's mask of the first `count` lanes.
+    pub fn first_lanes(&mut self, count: usize) -> Value {
+        let mut mask =
+            |words: usize| self.words(std::array::from_fn(|i| if i % 8 < words { u32::MAX } else { 0 }));
+        let (whole, halves) = (mask(count), [mask(2 * count), mask(2 * count.saturating_sub(4))]);
+        self.halves.insert(whole, halves);
+        Value::Mask(whole)
+    }
+
     /// The bits of the first lane of a constant.
     pub fn bits(&self, value: Value) -> Option<u64> {
         let Form::Constant(index) = self.uops[value.part(0)].form else { return None };
@@ -208,7 +248,13 @@ impl Builder {
     /// Builds a value as wide as `like`, one register at a time.
     pub fn each(&mut self, like: Value, mut make: impl FnMut(&mut Builder, usize) -> Uid) -> Value {
         let low = make(self, 0);
-        if like.is_double() { Value::Double(low, make(self, 1)) } else { Value::Single(low) }
+        if !like.is_double() {
+            return Value::Single(low);
+        }
+        let outer = std::mem::replace(&mut self.half, 1);
+        let high = make(self, 1);
+        self.half = outer;
+        Value::Double(low, high)
     }
 
     /// Applies the same form to each half of `inputs`.

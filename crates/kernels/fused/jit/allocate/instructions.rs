@@ -7,6 +7,8 @@ use crate::jit::assemble::{Condition, Place, R11, RAX, RBP, RCX, RDI, Scalar, at
 use crate::jit::opcodes::{self as op, Forms, Opcode};
 use crate::jit::uop::{Address, Form, Uid};
 
+const COMMUTING: [Forms; 6] = [op::ADD, op::MUL, op::INT_ADD, op::AND, op::OR, op::XOR];
+
 impl Allocator<'_> {
     /// Whether a uop may overwrite the register of its input.
     fn is_spent(&self, id: Uid) -> bool {
@@ -115,9 +117,22 @@ impl Allocator<'_> {
                 return self.pinned[id].into_iter().for_each(|pinned| self.fetch(0, pinned, home));
             }
             (Form::Remaining, _) => return self.pinned[id] = Some(REMAINING),
+            (Form::Vector(op, _), &[x, y])
+                if COMMUTING.as_flattened().contains(&op)
+                    && self.resident(x).is_none()
+                    && self.resident(y).is_some() =>
+            {
+                return self.uop(id, &[y, x]);
+            }
+            (Form::Shift(op, kind, count), &[input]) => {
+                let input = self.register(input);
+                let result = self.take(id, true);
+                self.code.vector(op, [kind, result], Place::Register(input), UNMASKED, Some(count));
+                result
+            }
             (Form::Vector(op, immediate) | Form::Compare(op, immediate), [first @ .., last]) => {
                 let second = first.first().map_or(0, |&first| self.register(first));
-                let last = self.place(*last);
+                let last = self.operand(*last);
                 let result = self.take(id, true);
                 self.code.vector(op, [result, second], last, UNMASKED, immediate);
                 result

@@ -1,7 +1,7 @@
 //! Gives uops registers.
 //!
 //! A value that other sections use is pinned to a register or else lives in memory. Within a section, the value
-//! that gives way is the one whose next use is furthest off.
+//! that gives way is the one whose next use is furthest off. A loaded value stays in its memory until it is needed.
 
 mod instructions;
 
@@ -9,9 +9,11 @@ use smallvec::SmallVec;
 
 use super::Callee;
 use super::assemble::{Assembler, Place, RBP, at};
-use super::lower::{Lowered, ROW_END, ROW_START, TAIL, WHOLE, pressure};
+use super::lower::Lowered;
 use super::opcodes as op;
-use super::uop::{Class, Form, Uid, Uop};
+use super::order::{ROW_END, ROW_START, TAIL, WHOLE, pressure};
+use super::uop::{Address, Class, Form, Section, Uid, Uop};
+use crate::program::Operand;
 
 /// The mask register that holds [`Form::Remaining`].
 pub const REMAINING: u8 = 7;
@@ -28,6 +30,7 @@ pub struct Allocator<'a> {
     /// The position of the code that calls the callee in `RAX`.
     pub caller: usize,
     uops: &'a [Uop],
+    ports: &'a [Operand],
     callees: &'a [Callee],
     /// Whether each value is used outside its section.
     escapes: Vec<bool>,
@@ -46,6 +49,7 @@ pub struct Allocator<'a> {
 impl<'a> Allocator<'a> {
     pub fn new(
         Lowered { builder, sections, .. }: &'a Lowered,
+        ports: &'a [Operand],
         callees: &'a [Callee],
         frame: usize,
     ) -> Allocator<'a> {
@@ -86,6 +90,7 @@ impl<'a> Allocator<'a> {
             pointers: Vec::new(),
             caller: 0,
             uops,
+            ports,
             callees,
             escapes,
             pinned,
@@ -120,15 +125,80 @@ impl<'a> Allocator<'a> {
             operands.iter().for_each(|&input| self.next[input] = position);
         }
         self.held.iter_mut().for_each(|held| held.fill(None));
+        self.aim_at_variables(&ids);
+        let lasting = self.lasting_loads(&ids);
         for (&id, later) in ids.iter().zip(later) {
+            if let Some(home) = self.source(id).filter(|_| lasting[id]) {
+                self.homes[id] = Some(home);
+                continue;
+            }
             let operands = self.operands(id);
             operands.iter().zip(later).for_each(|(&input, next)| self.next[input] = next);
             self.locked = operands.iter().copied().collect();
             self.uop(id, &operands);
             for &input in operands.iter().filter(|&&input| !self.escapes[input] && self.next[input] == NEVER)
             {
-                self.vacant.extend(self.homes[input].take_if(|home| matches!(home, Place::Memory { .. })));
+                self.vacant.extend(
+                    self.homes[input].take_if(|home| matches!(home, Place::Memory { base: RBP, .. })),
+                );
             }
+        }
+    }
+
+    /// Where a plain load reads, if an instruction can name that as its operand.
+    fn source(&self, id: Uid) -> Option<Place> {
+        let Uop { form: Form::Load(load, Address::Port { port, scale, offset }), ref inputs, section } =
+            self.uops[id]
+        else {
+            return None;
+        };
+        let is_plain = inputs.is_empty()
+            && scale <= 8
+            && op::LOAD.iter().any(|plain| (plain.map, plain.code) == (load.map, load.code));
+        // Another section finds it there only if neither the pointer nor the memory changes.
+        let is_fixed = section == Section::Entry && self.ports[port].repeats && !self.ports[port].rewritten;
+        let stays = !self.escapes[id] || (is_fixed && self.pinned[id].is_none());
+        Some(Place::Memory { base: self.pointers[port].filter(|_| is_plain && stays)?, scale, offset })
+    }
+
+    /// For each of these uops that is a load, whether its memory is the same until its last use among them.
+    fn lasting_loads(&self, ids: &[Uid]) -> Vec<bool> {
+        let is_rewritten = |id: Uid| match self.uops[id].form {
+            Form::Load(_, Address::Port { port, .. })
+            | Form::Store(_, Address::Port { port, .. }, _)
+            | Form::StoreRemaining(_, Address::Port { port, .. }) => self.ports[port].rewritten,
+            _ => false,
+        };
+        // Copies of the body never touch one another's columns.
+        let (mut lasting, mut open) = (vec![true; self.uops.len()], Vec::<Uid>::new());
+        let mut overwritten = vec![false; self.uops.len()];
+        for &id in ids {
+            self.uops[id].inputs.iter().for_each(|&input| lasting[input] &= !overwritten[input]);
+            match self.uops[id].class() {
+                _ if !is_rewritten(id) => {}
+                Class::Effect => open.retain(|&load| {
+                    overwritten[load] = self.uops[load].section == self.uops[id].section;
+                    !overwritten[load]
+                }),
+                _ => open.push(id),
+            }
+        }
+        lasting
+    }
+
+    /// Has an accumulator's next value computed in its register, where nothing reads the old one afterward.
+    fn aim_at_variables(&mut self, ids: &[Uid]) {
+        let mut last_read = vec![0; self.uops.len()];
+        for (position, &id) in ids.iter().enumerate() {
+            let operands = self.operands(id);
+            if let (Form::Write, &[variable, value]) = (self.uops[id].form, &operands[..]) {
+                let made = ids[..position].iter().rposition(|&other| other == value);
+                let is_own = matches!(self.uops[value].form, Form::Vector(..)) && !self.escapes[value];
+                if is_own && made.is_some_and(|made| made >= last_read[variable]) {
+                    self.pinned[value] = self.pinned[variable];
+                }
+            }
+            operands.iter().for_each(|&input| last_read[input] = position);
         }
     }
 
@@ -169,7 +239,7 @@ impl<'a> Allocator<'a> {
 
     /// Finds a register for `id`. Locked values stay, but for dead ones if the uop reads before it writes.
     fn take(&mut self, id: Uid, reuse: bool) -> u8 {
-        self.take_in(self.class(id), id, reuse)
+        self.pinned[id].unwrap_or_else(|| self.take_in(self.class(id), id, reuse))
     }
 
     fn take_in(&mut self, class: usize, id: Uid, reuse: bool) -> u8 {
@@ -200,9 +270,17 @@ impl<'a> Allocator<'a> {
         })
     }
 
+    /// An operand that may stay in memory. It does unless it is a load that is needed again.
+    fn operand(&mut self, id: Uid) -> Place {
+        let is_shared =
+            matches!(self.uops[id].form, Form::Load(..)) && !self.escapes[id] && self.next[id] != NEVER;
+        if is_shared { Place::Register(self.register(id)) } else { self.place(id) }
+    }
+
     /// Writes `register` to where other sections find `id`.
     fn publish(&mut self, id: Uid, register: u8) {
         match self.pinned[id] {
+            Some(pinned) if pinned == register => {}
             Some(pinned) => self.fetch(0, pinned, Place::Register(register)),
             None => self.save(id, register),
         }
