@@ -11,9 +11,10 @@ use crate::product::Buffers;
 use crate::small::Small;
 use crate::split::{Part, Split};
 use crate::strategy::{Machine, Method, Strategy};
+use crate::tile::{PLAIN, QUADS};
 use crate::vector::Real;
 use crate::worker::Worker;
-use crate::{Element, OutOfMemory, Scratch};
+use crate::{Element, Epilogue, OutOfMemory, Scratch};
 
 /// How an operand is read when it is packed.
 pub(crate) struct Operand<T: 'static> {
@@ -23,6 +24,13 @@ pub(crate) struct Operand<T: 'static> {
     /// Its rows or columns, and its terms, joined as far as its own strides allow.
     pub lines: Walk,
     pub depth: Walk,
+}
+
+/// An epilogue, and the position in the result's buffer at which the nest starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Finish<'a> {
+    pub epilogue: Epilogue<'a>,
+    pub origin: isize,
 }
 
 pub(crate) struct Blocked<T: 'static> {
@@ -50,7 +58,8 @@ impl<T: Real> Blocked<T> {
             size: size_of::<T>(),
             narrow,
             alike: sources[A] == sources[B],
-            only_tiles: kernels.pairs,
+            only_tiles: kernels.mode != PLAIN,
+            ordered: kernels.mode == QUADS,
         };
         let strategy = Strategy::choose(nest, machine);
         if strategy.swapped {
@@ -86,37 +95,62 @@ impl<T: Real> Blocked<T> {
         buffers.at([a, b, at[OUT]])
     }
 
+    /// Whether each task finishes its own results, in runs that are long enough for an epilogue.
+    pub fn finishes_tiles(&self) -> bool {
+        let sides = self.result.each_ref().map(Walk::inner);
+        self.strategy.method.uses_tiles()
+            && self.split.sums() == 1
+            && sides.iter().any(|side| side.steps[OUT] == 1 && side.len >= 16)
+            && sides.iter().all(|side| side.steps[OUT] >= 0)
+    }
+
     /// # Safety
-    /// The buffers must hold all that the nest reaches.
-    pub unsafe fn run(&self, mut buffers: Buffers, add: bool) -> Result<(), OutOfMemory> {
+    /// The buffers must hold all that the nest reaches. With `finish`, [`Blocked::finishes_tiles`] must hold.
+    pub unsafe fn run_then(
+        &self,
+        mut buffers: Buffers,
+        add: bool,
+        finish: Option<Finish>,
+    ) -> Result<(), OutOfMemory> {
         if self.strategy.swapped {
             (buffers.a, buffers.b) = (buffers.b, buffers.a);
         }
         // SAFETY: as for the caller.
         unsafe {
             match (&self.all, &self.small) {
-                (Some(all), Some(small)) => small.run(self, all, &buffers, add),
-                (Some(all), None) => self.run_part(buffers, all, add),
-                (None, _) => self.run_tasks(buffers, add),
+                (Some(all), Some(small)) if finish.is_none() => small.run(self, all, &buffers, add),
+                (Some(all), _) => self.run_part(buffers, all, add, finish),
+                (None, _) => self.run_tasks(buffers, add, finish),
             }
         }
     }
 
-    unsafe fn run_part(&self, buffers: Buffers, part: &Part, add: bool) -> Result<(), OutOfMemory> {
+    unsafe fn run_part(
+        &self,
+        buffers: Buffers,
+        part: &Part,
+        add: bool,
+        finish: Option<Finish>,
+    ) -> Result<(), OutOfMemory> {
         // SAFETY: as for the caller.
         unsafe {
             match self.strategy.method {
                 Method::Dots => self.run_dots(&buffers, part, add)?,
                 Method::Multiples => self.run_multiples(&buffers, part, add),
                 Method::Packed | Method::Direct | Method::Lanewise => {
-                    Worker::new(self, buffers)?.run(part, add)
+                    Worker::new(self, buffers, finish)?.run(part, add)
                 }
             }
         }
         Ok(())
     }
 
-    unsafe fn run_tasks(&self, buffers: Buffers, add: bool) -> Result<(), OutOfMemory> {
+    unsafe fn run_tasks(
+        &self,
+        buffers: Buffers,
+        add: bool,
+        finish: Option<Finish>,
+    ) -> Result<(), OutOfMemory> {
         let (sums, spacing) = (self.split.sums(), self.extent.next_multiple_of(16));
         let spare = Scratch::new((sums - 1) * spacing * size_of::<T>())?;
         let origin = spare.as_ptr().cast::<T>().wrapping_offset(self.origin);
@@ -130,7 +164,7 @@ impl<T: Real> Blocked<T> {
             let (part, sum) = self.split.part(task);
             // SAFETY: the parts of one sum do not overlap, and each sum has a buffer as long as the result's.
             if let Err(error) =
-                unsafe { self.run_part(buffers.with_out(partial(sum)), &part, add && sum == 0) }
+                unsafe { self.run_part(buffers.with_out(partial(sum)), &part, add && sum == 0, finish) }
             {
                 let _ = failure.set(error);
             }

@@ -36,7 +36,7 @@ impl<T: Real + num_traits::Num> Parts<T> {
         let (count, steps) = (self.results.len(), self.results.inner().steps);
         let mut halves = Scratch::new(2 * count * size_of::<Complex<T>>())?;
         // SAFETY: the scratch has room for both halves.
-        unsafe { self.product.run(Buffers { out: halves.as_ptr(), ..buffers }, false)? };
+        unsafe { self.product.run_then(Buffers { out: halves.as_ptr(), ..buffers }, false, None)? };
         let (by_real, by_imaginary) = bytemuck::cast_slice::<u8, Complex<T>>(halves.bytes()).split_at(count);
         self.results.stretches(0..count, |at, len| {
             for at in (0..len).map(|turn| shifted(at, steps, turn)) {

@@ -112,6 +112,17 @@ impl Convolution {
         Ok(Convolution { operands, padding: Some(padding), pieces, clipped })
     }
 
+    /// Says whether it called the epilogue, as [`Product::run_then`] does.
+    pub fn run_then(
+        &self,
+        input: &[u8],
+        kernel: &[u8],
+        out: &mut [u8],
+        _: Option<crate::Epilogue>,
+    ) -> Result<bool, OutOfMemory> {
+        self.run(input, kernel, out).map(|()| false)
+    }
+
     pub fn run(&self, input: &[u8], kernel: &[u8], out: &mut [u8]) -> Result<(), OutOfMemory> {
         let Some(padding) = &self.padding else { return self.pieces.run(input, kernel, out) };
         if let Some(clipped) = &self.clipped {

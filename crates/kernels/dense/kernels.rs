@@ -9,8 +9,8 @@ use crate::Element;
 use crate::copy::{Block, copy};
 use crate::pooling::{Folding, fold};
 use crate::streaming::{Dots, Multiples, STREAMS, dots, multiples};
-use crate::tile::{LANEWISE, PLAIN, Pass, ROWS, Requests, Row, Tile, WIDTH, tile};
-use crate::vector::{Isa, Real, Source};
+use crate::tile::{HALVES, LANEWISE, PLAIN, Pass, ROWS, Requests, Row, Tile, WIDTH, tile};
+use crate::vector::{Isa, Real, Source, Whole};
 
 /// Kernels by their number of rows and then of vectors or columns, each less one.
 pub(crate) type Grid<F> = [[F; WIDTH]; ROWS];
@@ -64,8 +64,8 @@ pub(crate) struct Kernels<T> {
     pub lanes: usize,
     /// The most vectors that a tile may be wide.
     pub width: usize,
-    /// Whether `whole` and `ragged` take pairs of bfloat16, which no other kernel does.
-    pub pairs: bool,
+    /// The mode of `whole` and `ragged`. Unless it is plain, the only other kernel is the copy.
+    pub mode: u8,
     pub whole: Grid<TileKernel<T>>,
     pub ragged: Grid<TileKernel<T>>,
     pub lanewise: Grid<TileKernel<T>>,
@@ -80,13 +80,35 @@ impl<T: Real> Kernels<T> {
         Kernels {
             lanes: T::lanes::<S>(),
             width: S::WIDTH,
-            pairs: false,
+            mode: PLAIN,
             whole: grid!(S::WIDTH, tile, T, false, PLAIN),
             ragged: grid!(S::WIDTH, tile, T, true, PLAIN),
             lanewise: grid!(S::WIDTH, tile, T, true, LANEWISE),
             fold: fold::<S, T>,
             readers: Readers::new::<S, T>(),
             narrow,
+        }
+    }
+
+    /// Tiles over words that hold several terms.
+    pub fn of_words<S: Isa, const MODE: u8>() -> Kernels<T> {
+        let ragged: Grid<TileKernel<T>> = grid!(S::WIDTH, tile, T, true, MODE);
+        let readers = Readers {
+            copy: copy::<S, T>,
+            multiples: [|_| unreachable!("words have only tiles"); STREAMS],
+            dots: [[|_| unreachable!("words have only tiles"); WIDTH]; ROWS],
+            dots_width: 0,
+        };
+        Kernels {
+            lanes: T::lanes::<S>(),
+            width: S::WIDTH,
+            mode: MODE,
+            whole: grid!(S::WIDTH, tile, T, false, MODE),
+            ragged,
+            lanewise: ragged,
+            fold: |_, _| unreachable!("words have only tiles"),
+            readers,
+            narrow: None,
         }
     }
 
@@ -120,17 +142,35 @@ pub(crate) fn kernels() -> &'static (Kernels<f32>, Kernels<f64>) {
 }
 
 /// Kernels whose operands hold two bfloat16 in each element, if this CPU has them.
-#[cfg(target_arch = "x86_64")]
 pub(crate) fn pair_kernels() -> Option<&'static Kernels<f32>> {
-    use crate::tile::PAIRS;
-    type S = pulp::x86::V4;
-    static KERNELS: OnceLock<Kernels<f32>> = OnceLock::new();
-    let make = || Kernels {
-        pairs: true,
-        whole: grid!(WIDTH, tile, f32, false, PAIRS),
-        ragged: grid!(WIDTH, tile, f32, true, PAIRS),
-        ..kernels().0
+    static KERNELS: OnceLock<Option<Kernels<f32>>> = OnceLock::new();
+    let make = || match tenzr_simd::arch() {
+        #[cfg(target_arch = "x86_64")]
+        Arch::V4(_) if is_x86_feature_detected!("avx512bf16") => {
+            Some(Kernels::of_words::<pulp::x86::V4, { crate::tile::PAIRS }>())
+        }
+        _ => None,
     };
-    let has_them = matches!(tenzr_simd::arch(), Arch::V4(_)) && is_x86_feature_detected!("avx512bf16");
-    has_them.then(|| KERNELS.get_or_init(make))
+    KERNELS.get_or_init(make).as_ref()
+}
+
+/// Kernels whose operands hold four `bytes` in each element if this CPU has VNNI, and else two 16-bit integers.
+pub(crate) fn integer_kernels(bytes: bool) -> &'static Kernels<Whole> {
+    #[cfg(target_arch = "x86_64")]
+    use {
+        crate::tile::QUADS,
+        pulp::x86::{V3, V4},
+    };
+    static KERNELS: [OnceLock<Kernels<Whole>>; 2] = [const { OnceLock::new() }; 2];
+    KERNELS[usize::from(bytes)].get_or_init(|| match tenzr_simd::arch() {
+        #[cfg(target_arch = "x86_64")]
+        Arch::V4(_) if bytes && is_x86_feature_detected!("avx512vnni") => Kernels::of_words::<V4, QUADS>(),
+        #[cfg(target_arch = "x86_64")]
+        Arch::V3(_) if bytes && is_x86_feature_detected!("avxvnni") => Kernels::of_words::<V3, QUADS>(),
+        #[cfg(target_arch = "x86_64")]
+        Arch::V4(_) => Kernels::of_words::<V4, HALVES>(),
+        #[cfg(target_arch = "x86_64")]
+        Arch::V3(_) => Kernels::of_words::<V3, HALVES>(),
+        _ => Kernels::of_words::<pulp::Scalar128b, HALVES>(),
+    })
 }

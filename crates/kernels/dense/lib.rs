@@ -4,7 +4,7 @@
 //! and runs it on all threads, with the same bits every time. A [`Convolution`] is a few products.
 //!
 //! `strategy` picks a method and block sizes, `split` shares the work out, and each `worker` runs `tile`s
-//! over blocks that `packing` lays out. `small`, `streaming`, `tiny`, `pairs` and `complex` take the cases
+//! over blocks that `packing` lays out. `small`, `streaming`, `tiny`, `words` and `complex` take the cases
 //! that tiles suit badly, and `integers` has simpler tiles of its own.
 
 #![expect(clippy::needless_range_loop, reason = "loops over registers unroll most surely when they count")]
@@ -19,8 +19,6 @@ mod kernels;
 mod nest;
 mod packing;
 mod padding;
-#[cfg(target_arch = "x86_64")]
-mod pairs;
 mod phase;
 mod plain;
 mod pooling;
@@ -36,13 +34,14 @@ mod tile;
 mod tiny;
 mod vector;
 mod view;
+mod words;
 mod worker;
 
 pub use convolution::{Convolution, Groups};
 pub use nest::{Loop, Nest};
 pub use phase::Slide;
 pub use pooling::{Fold, Pooling};
-pub use product::{Element, Product};
+pub use product::{Element, Epilogue, Finished, Product};
 pub use scan::{Idle, all_finite, all_moderate};
 pub use scratch::Scratch;
 pub use view::View;

@@ -5,18 +5,18 @@ use std::num::Wrapping;
 use num_complex::{Complex32, Complex64};
 
 use crate::OutOfMemory;
-use crate::blocked::Blocked;
+use crate::blocked::{Blocked, Finish};
 use crate::complex::Parts;
 use crate::integers::Integers;
 use crate::kernels::kernels;
 use crate::nest::{A, B, Nest, OUT};
-#[cfg(target_arch = "x86_64")]
-use crate::pairs::Paired;
 use crate::plain::Plain;
 #[cfg(target_arch = "x86_64")]
 use crate::tiny::Tiny;
+use crate::vector::Whole;
+use crate::words::Words;
 
-/// What the operands and the result hold. Integers wrap, so their sign does not matter.
+/// What the operands and the result hold. Sums of integers wrap, so only narrower ones have a sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
     BF16,
@@ -25,6 +25,9 @@ pub enum Element {
     F64,
     C64,
     C128,
+    I8,
+    U8,
+    I16,
     I32,
     I64,
 }
@@ -34,13 +37,15 @@ impl Element {
     pub const fn sum(self) -> Element {
         match self {
             Element::BF16 | Element::F16 => Element::F32,
+            Element::I8 | Element::U8 | Element::I16 => Element::I32,
             other => other,
         }
     }
 
     pub const fn size(self) -> usize {
         match self {
-            Element::BF16 | Element::F16 => 2,
+            Element::I8 | Element::U8 => 1,
+            Element::BF16 | Element::F16 | Element::I16 => 2,
             Element::F32 | Element::I32 => 4,
             Element::F64 | Element::C64 | Element::I64 => 8,
             Element::C128 => 16,
@@ -51,6 +56,18 @@ impl Element {
         if matches!(self, Element::C64 | Element::C128) { self.size() / 2 } else { self.size() }
     }
 }
+
+/// Results that have their final values: `rows` runs of `len` neighbours, `pitch` apart, from element `start`.
+#[derive(Clone, Copy, Debug)]
+pub struct Finished {
+    pub start: usize,
+    pub rows: usize,
+    pub pitch: usize,
+    pub len: usize,
+}
+
+/// What the thread that wrote some results calls while they are in its cache. It may overwrite them.
+pub type Epilogue<'a> = &'a (dyn Fn(Finished) + Sync);
 
 /// The places in the three buffers where a nest starts.
 #[derive(Clone, Copy)]
@@ -82,8 +99,8 @@ enum Engine {
     Single(Blocked<f32>),
     Double(Blocked<f64>),
     /// The second serves for values that the first cannot take.
-    #[cfg(target_arch = "x86_64")]
-    Paired(Box<Paired>, Blocked<f32>),
+    Paired(Box<Words<f32>>, Blocked<f32>),
+    Narrow(Box<Words<Whole>>),
     ComplexSingle(Parts<f32>),
     ComplexDouble(Parts<f64>),
     #[cfg(target_arch = "x86_64")]
@@ -112,6 +129,11 @@ impl Product {
         assert!(nest.is_empty() || nest.has_distinct_results(), "the results of a product overlap");
         assert_eq!(operands[A].sum(), operands[B].sum());
         let elements = [operands[A], operands[B], operands[A].sum()];
+        let is_narrow = operands.map(|element| element.size() < element.sum().size());
+        assert!(
+            elements[OUT] != Element::I32 || is_narrow[A] == is_narrow[B],
+            "narrow integers come in twos"
+        );
         let reach = [A, B, OUT].map(|which| nest.reach(which));
         let (steps, (single, double)) =
             (nest.loops.iter().map(|l| l.len).fold(1, usize::saturating_mul), kernels());
@@ -126,10 +148,9 @@ impl Product {
             }
             #[cfg(target_arch = "x86_64")]
             Element::F64 if let Some(tiny) = Tiny::new::<f64>(nest) => Engine::Tiny(tiny),
-            #[cfg(target_arch = "x86_64")]
             Element::F32
                 if operands == [Element::BF16; 2]
-                    && let Some(paired) = Paired::new(nest, threads) =>
+                    && let Some(paired) = Words::paired(nest, threads) =>
             {
                 Engine::Paired(paired.into(), Blocked::new(single, nest, operands, threads))
             }
@@ -141,6 +162,7 @@ impl Product {
                 Engine::ComplexDouble(Parts::new(double, nest, Element::F64, threads))
             }
             Element::F64 => Engine::Double(Blocked::new(double, nest, operands, threads)),
+            Element::I32 if is_narrow[A] => Engine::Narrow(Words::integers(nest, operands, threads).into()),
             Element::I32 | Element::I64 if let Some(tiled) = Integers::new(nest) => Engine::Integers(tiled),
             _ => Engine::Plain(Plain::new(nest)),
         };
@@ -161,6 +183,18 @@ impl Product {
         unsafe { self.run_shared(a, b, out, [0; 3], false) }
     }
 
+    /// Runs it, and calls the epilogue once for each result if it can. The answer says whether it did.
+    pub fn run_then(
+        &self,
+        a: &[u8],
+        b: &[u8],
+        out: &mut [u8],
+        epilogue: Option<Epilogue>,
+    ) -> Result<bool, OutOfMemory> {
+        // SAFETY: the result is borrowed whole.
+        unsafe { self.run_shared_then(a, b, out, [0; 3], false, epilogue) }
+    }
+
     /// Runs with a result whose other elements may be in use. The nest starts `shift` elements further on in
     /// each buffer, and with `add` it adds to what the result holds.
     ///
@@ -174,6 +208,34 @@ impl Product {
         shift: [isize; 3],
         add: bool,
     ) -> Result<(), OutOfMemory> {
+        // SAFETY: as for the caller.
+        unsafe { self.run_shared_then(a, b, out, shift, add, None) }.map(drop)
+    }
+
+    /// Whether [`Product::run_then`] calls its epilogue.
+    pub fn finishes_tiles(&self) -> bool {
+        match &self.engine {
+            Engine::Single(blocked) => blocked.finishes_tiles(),
+            Engine::Double(blocked) => blocked.finishes_tiles(),
+            Engine::Paired(paired, widened) => paired.finishes_tiles() && widened.finishes_tiles(),
+            Engine::Narrow(words) => words.finishes_tiles(),
+            _ => false,
+        }
+    }
+
+    /// [`Product::run_shared`] and [`Product::run_then`] in one.
+    ///
+    /// # Safety
+    /// As for the first.
+    pub unsafe fn run_shared_then(
+        &self,
+        a: &[u8],
+        b: &[u8],
+        out: *mut [u8],
+        shift: [isize; 3],
+        add: bool,
+        epilogue: Option<Epilogue>,
+    ) -> Result<bool, OutOfMemory> {
         let start = [(A, a as *const [u8]), (B, b), (OUT, out)].map(|(which, buffer)| {
             let (len, element) = (buffer.len(), self.elements[which]);
             assert!(
@@ -193,19 +255,21 @@ impl Product {
             b: b.as_ptr().wrapping_offset(start[B]),
             out: out.cast::<u8>().wrapping_offset(start[OUT]),
         };
+        let origin = self.start[OUT] + shift[OUT];
+        let finish = epilogue.filter(|_| self.finishes_tiles()).map(|epilogue| Finish { epilogue, origin });
         // SAFETY: the buffers are as long as the nest reaches.
         unsafe {
             match (&self.engine, self.elements[OUT]) {
-                (Engine::Single(blocked), _) => return blocked.run(buffers, add),
-                (Engine::Double(blocked), _) => return blocked.run(buffers, add),
-                #[cfg(target_arch = "x86_64")]
+                (Engine::Single(blocked), _) => blocked.run_then(buffers, add, finish)?,
+                (Engine::Double(blocked), _) => blocked.run_then(buffers, add, finish)?,
                 (Engine::Paired(paired, widened), _) => {
-                    if !paired.run(buffers, add)? {
-                        return widened.run(buffers, add);
+                    if !paired.run(buffers, add, finish)? {
+                        widened.run_then(buffers, add, finish)?;
                     }
                 }
-                (Engine::ComplexSingle(parts), _) => return parts.run(buffers, add),
-                (Engine::ComplexDouble(parts), _) => return parts.run(buffers, add),
+                (Engine::Narrow(words), _) => _ = words.run(buffers, add, finish)?,
+                (Engine::ComplexSingle(parts), _) => parts.run(buffers, add)?,
+                (Engine::ComplexDouble(parts), _) => parts.run(buffers, add)?,
                 #[cfg(target_arch = "x86_64")]
                 (Engine::Tiny(tiny), Element::F32) => tiny.run::<f32>(buffers, add),
                 #[cfg(target_arch = "x86_64")]
@@ -221,6 +285,6 @@ impl Product {
                 (Engine::Plain(plain), _) => plain.run::<Wrapping<u32>>(buffers, add),
             }
         }
-        Ok(())
+        Ok(finish.is_some())
     }
 }

@@ -82,7 +82,7 @@ fn all_below(element: Element, bytes: &[u8], top: u64) -> bool {
         Element::F16 => (0x7c00_7c00_7c00_7c00, 0x8000_8000_8000_8000),
         Element::F32 | Element::C64 => (0x7f80_0000_7f80_0000, 0x8000_0000_8000_0000),
         Element::F64 | Element::C128 => (0x7ff0 << 48, 1 << 63),
-        Element::I32 | Element::I64 => return true,
+        Element::I8 | Element::U8 | Element::I16 | Element::I32 | Element::I64 => return true,
     };
     let (ones, finite) = ((exponents & !(exponents << 1)) * top, AtomicBool::new(true));
     pool::run(bytes.len().div_ceil(CHUNK), &|chunk| {

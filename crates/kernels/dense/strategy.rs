@@ -42,6 +42,8 @@ pub(crate) struct Machine {
     pub alike: bool,
     /// Whether there are kernels only for `Packed` and `Direct`.
     pub only_tiles: bool,
+    /// Whether the kernels treat `a` and `b` differently, so that those cannot change places.
+    pub ordered: bool,
 }
 
 #[derive(Debug)]
@@ -91,7 +93,7 @@ impl Strategy {
     /// The nest must have results, and terms to sum.
     pub fn choose(nest: &Nest, machine: Machine) -> Strategy {
         let mut best: Option<Strategy> = None;
-        for swapped in [false, true] {
+        for swapped in [false, true].into_iter().filter(|&swapped| !(swapped && machine.ordered)) {
             let (mut loops, mut machine, mut start) = (nest.loops.clone(), machine, [0; 3]);
             loops.retain(|l| l.len > 1);
             if swapped {

@@ -17,8 +17,11 @@ pub(crate) const PLAIN: u8 = 0;
 /// The mode in which `a` has columns too, as in a depthwise convolution.
 pub(crate) const LANEWISE: u8 = 1;
 
-/// The mode in which each element of the operands is two terms in bfloat16.
+/// The modes in which each element of the operands is several terms: two in bfloat16, two 16-bit integers, or four
+/// bytes, which are signed in `a` and unsigned in `b`.
 pub(crate) const PAIRS: u8 = 2;
+pub(crate) const HALVES: u8 = 3;
+pub(crate) const QUADS: u8 = 4;
 
 /// Where tiles read and write a row, and where it lies in `a` before any packing.
 pub(crate) struct Row<T> {
@@ -165,8 +168,8 @@ unsafe fn add_term<S: Isa, T: Real, const R: usize, const V: usize, const MODE: 
                 } else {
                     (*row).splat(simd)
                 };
-                sums[r][v] = if MODE == PAIRS {
-                    simd.add_pair_products(x, columns[v], sums[r][v])
+                sums[r][v] = if MODE >= PAIRS {
+                    simd.add_word_products::<MODE>(x, columns[v], sums[r][v])
                 } else {
                     T::mul_add(simd, x, columns[v], sums[r][v])
                 };

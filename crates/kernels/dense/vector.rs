@@ -1,7 +1,14 @@
 //! The vector operations that the kernels need: pulp's arithmetic, and partial loads and shuffles that it lacks.
 
+use std::num::Wrapping;
+
 use bytemuck::{Pod, Zeroable, cast};
 use pulp::Simd;
+
+use crate::tile::{HALVES, PAIRS};
+
+/// What products of narrow integers are summed in.
+pub(crate) type Whole = Wrapping<i32>;
 
 /// The most lanes that any vector has.
 pub(crate) const MAX_LANES: usize = 16;
@@ -46,12 +53,34 @@ pub(crate) trait Isa: Simd {
         zipped
     }
 
-    /// Adds to each float32 of `sums` the products of the two bfloat16 in that lane of `a` and `b`.
+    /// Adds to each lane of `sums` the products of the terms in that word of `a` and `b`, as a tile's `MODE` has them.
     ///
     /// # Safety
-    /// The CPU must have `avx512bf16`.
-    unsafe fn add_pair_products(self, _a: Self::u32s, _b: Self::u32s, _sums: Self::u32s) -> Self::u32s {
-        unreachable!("only AVX-512 has kernels for pairs")
+    /// The CPU must have the instruction that this set uses for the mode.
+    #[inline(always)]
+    unsafe fn add_word_products<const MODE: u8>(
+        self,
+        a: Self::u32s,
+        b: Self::u32s,
+        sums: Self::u32s,
+    ) -> Self::u32s {
+        let (both, mut sums) = ([a, b], [sums]);
+        let (a, b) = bytemuck::cast_slice::<_, u32>(&both).split_at(Self::U32_LANES);
+        for ((sum, &a), &b) in bytemuck::cast_slice_mut::<_, u32>(&mut sums).iter_mut().zip(a).zip(b) {
+            let half = |word: u32, i: u32| (word >> (16 * i)) as i16;
+            let float = |word: u32, i: u32| f32::from_bits((half(word, i) as u32) << 16);
+            let byte = |i: u32| i32::from((a >> (8 * i)) as i8) * i32::from((b >> (8 * i)) as u8);
+            *sum = match MODE {
+                PAIRS => {
+                    (0..2).fold(f32::from_bits(*sum), |sum, i| sum + float(a, i) * float(b, i)).to_bits()
+                }
+                HALVES => (0..2).fold(*sum, |sum, i| {
+                    sum.wrapping_add_signed(i32::from(half(a, i)) * i32::from(half(b, i)))
+                }),
+                _ => sum.wrapping_add_signed((0..4).map(byte).sum()),
+            };
+        }
+        sums[0]
     }
 
     /// Asks for a cache line that is about to be read. Any address will do.
@@ -95,7 +124,7 @@ impl Isa for pulp::aarch64::Neon {
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::asm;
-    use std::arch::x86_64::{__m256i, __m512};
+    use std::arch::x86_64::{__m256i, __m512i};
 
     use pulp::x86::{V3, V4};
 
@@ -106,8 +135,45 @@ mod x86 {
         simd.avx2._mm256_cmpgt_epi32(cast([words as i32; 8]), cast([0, 1, 2, 3, 4, 5, 6, 7]))
     }
 
+    /// Defines a function of one instruction. Its intrinsic would not inline into pulp's functions, which enable fewer
+    /// features.
+    macro_rules! instruction {
+        ($name:ident, $text:literal, $feature:literal, $class:ident, $vector:ty) => {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            unsafe fn $name(a: $vector, b: $vector, mut sums: $vector) -> $vector {
+                // SAFETY: the caller vouches for the instruction, which touches only these registers.
+                unsafe {
+                    asm!($text, inout($class) sums, in($class) a, in($class) b, options(pure, nomem, nostack, preserves_flags));
+                }
+                sums
+            }
+        };
+    }
+
+    // The bytes of the first factor are unsigned.
+    instruction!(dot_quads_256, "{{vex}} vpdpbusd {}, {}, {}", "avx2", ymm_reg, __m256i);
+    instruction!(dot_quads, "vpdpbusd {}, {}, {}", "avx512f", zmm_reg, __m512i);
+    instruction!(dot_pairs, "vdpbf16ps {}, {}, {}", "avx512f", zmm_reg, __m512i);
+
     impl Isa for V3 {
         const WIDTH: usize = 2;
+
+        /// It has none for bfloat16.
+        #[inline(always)]
+        unsafe fn add_word_products<const MODE: u8>(
+            self,
+            a: Self::u32s,
+            b: Self::u32s,
+            sums: Self::u32s,
+        ) -> Self::u32s {
+            let (x86, a, b, sums) = (self.avx2, cast(a), cast(b), cast(sums));
+            cast(match MODE {
+                HALVES => x86._mm256_add_epi32(sums, x86._mm256_madd_epi16(a, b)),
+                // SAFETY: as for the caller.
+                _ => unsafe { dot_quads_256(b, a, sums) },
+            })
+        }
 
         #[inline(always)]
         unsafe fn load_words(self, from: *const u32, words: usize) -> Self::u32s {
@@ -140,24 +206,25 @@ mod x86 {
         }
     }
 
-    /// The intrinsic would not inline into pulp's functions, which enable fewer features.
-    #[inline]
-    #[target_feature(enable = "avx512f")]
-    unsafe fn dot_pairs(a: __m512, b: __m512, mut sums: __m512) -> __m512 {
-        // SAFETY: the caller vouches for the instruction, which touches only these registers.
-        unsafe {
-            asm!("vdpbf16ps {}, {}, {}", inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
-        }
-        sums
-    }
-
     impl Isa for V4 {
         const WIDTH: usize = 4;
 
         #[inline(always)]
-        unsafe fn add_pair_products(self, a: Self::u32s, b: Self::u32s, sums: Self::u32s) -> Self::u32s {
+        unsafe fn add_word_products<const MODE: u8>(
+            self,
+            a: Self::u32s,
+            b: Self::u32s,
+            sums: Self::u32s,
+        ) -> Self::u32s {
+            let (a, b, sums) = (cast(a), cast(b), cast(sums));
             // SAFETY: as for the caller.
-            cast(unsafe { dot_pairs(cast(a), cast(b), cast(sums)) })
+            cast(unsafe {
+                match MODE {
+                    PAIRS => dot_pairs(a, b, sums),
+                    HALVES => self.avx512f._mm512_add_epi32(sums, self.avx512bw._mm512_madd_epi16(a, b)),
+                    _ => dot_quads(b, a, sums),
+                }
+            })
         }
 
         #[inline(always)]
@@ -198,9 +265,16 @@ pub(crate) trait Real: Pod + Send + Sync + std::ops::Add<Output = Self> {
     fn splat<S: Isa>(self, simd: S) -> S::u32s;
     fn mul_add<S: Isa>(simd: S, a: S::u32s, b: S::u32s, c: S::u32s) -> S::u32s;
     fn plus<S: Isa>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s;
-    fn total<S: Isa>(simd: S, vector: S::u32s) -> Self;
+
+    /// Only floats have the kernels that use this and the next.
+    fn total<S: Isa>(_: S, _: S::u32s) -> Self {
+        const { panic!("integers have only tiles") }
+    }
+
     /// The greater or the lesser; NaN if either is, and with `-0.0` below `0.0`.
-    fn extreme<S: Isa>(simd: S, a: S::u32s, b: S::u32s, greater: bool) -> S::u32s;
+    fn extreme<S: Isa>(_: S, _: S::u32s, _: S::u32s, _greater: bool) -> S::u32s {
+        const { panic!("integers have only tiles") }
+    }
 
     #[inline(always)]
     fn lanes<S: Isa>() -> usize {
@@ -280,6 +354,23 @@ real!(
     equal_f64s,
     select_f64s
 );
+
+impl Real for Whole {
+    #[inline(always)]
+    fn splat<S: Isa>(self, simd: S) -> S::u32s {
+        simd.splat_u32s(self.0 as u32)
+    }
+
+    #[inline(always)]
+    fn mul_add<S: Isa>(simd: S, a: S::u32s, b: S::u32s, c: S::u32s) -> S::u32s {
+        simd.add_u32s(simd.mul_u32s(a, b), c)
+    }
+
+    #[inline(always)]
+    fn plus<S: Isa>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s {
+        simd.add_u32s(a, b)
+    }
+}
 
 /// A type that operands are stored in.
 pub(crate) trait Source: Copy {

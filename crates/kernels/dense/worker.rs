@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use crate::ahead::Ahead;
-use crate::blocked::Blocked;
+use crate::blocked::{Blocked, Finish};
 use crate::kernels::{Grid, TileKernel};
 use crate::nest::{A, B, OUT, shifted};
 use crate::product::Buffers;
@@ -12,7 +12,7 @@ use crate::split::{Part, chunks, pieces};
 use crate::strategy::{Method, ROW_BLOCK};
 use crate::tile::{Pass, ROWS, Requests, Row, Tile};
 use crate::vector::Real;
-use crate::{OutOfMemory, Scratch};
+use crate::{Finished, OutOfMemory, Scratch};
 
 /// Some of a block's columns, which one call of a kernel computes for a few rows.
 pub(crate) struct Strip<T: 'static> {
@@ -51,6 +51,18 @@ impl<T: Real> Blocked<T> {
                 terms.iter_mut().enumerate().for_each(|(i, term)| term[which] = (i * step) as isize);
             }
         }
+    }
+
+    /// Gives the epilogue some rows and columns of the batch entry at `entry`.
+    fn report(&self, Finish { epilogue, origin }: Finish, entry: isize, [rows, cols]: [Range<usize>; 2]) {
+        let [down, across] = self.result.each_ref().map(|walk| walk.inner().steps[OUT] as usize);
+        self.result[0].stretches(rows, |row, rows| {
+            self.result[1].stretches(cols.clone(), |col, cols| {
+                let start = (origin + entry + row[OUT] + col[OUT]) as usize;
+                let [rows, pitch, len] = if across == 1 { [rows, down, cols] } else { [cols, across, rows] };
+                epilogue(Finished { start, rows, pitch, len });
+            });
+        });
     }
 
     /// Cuts a block's columns into strips. A tile repeats over several batch `entries`, whose packed copies
@@ -93,6 +105,7 @@ impl<T: Real> Blocked<T> {
 pub(crate) struct Worker<'a, T: 'static> {
     plan: &'a Blocked<T>,
     buffers: Buffers,
+    finish: Option<Finish<'a>>,
     /// The offsets of the current block's terms in `a` and `b`, or in their packed copies.
     terms: Vec<[isize; 2]>,
     strips: Vec<Strip<T>>,
@@ -110,7 +123,11 @@ pub(crate) struct Worker<'a, T: 'static> {
 }
 
 impl<'a, T: Real> Worker<'a, T> {
-    pub fn new(plan: &'a Blocked<T>, buffers: Buffers) -> Result<Self, OutOfMemory> {
+    pub fn new(
+        plan: &'a Blocked<T>,
+        buffers: Buffers,
+        finish: Option<Finish<'a>>,
+    ) -> Result<Self, OutOfMemory> {
         let strategy = &plan.strategy;
         let (depth, cols) = (strategy.block_depth.next_multiple_of(16), strategy.block_cols);
         let panel = strategy.panel;
@@ -138,6 +155,7 @@ impl<'a, T: Real> Worker<'a, T> {
         Ok(Worker {
             plan,
             buffers,
+            finish,
             terms: Vec::with_capacity(depth),
             ahead: Ahead::default(),
             strips: Vec::new(),
@@ -241,7 +259,12 @@ impl<'a, T: Real> Worker<'a, T> {
                     }
                 }
                 if strategy.unpacks {
-                    plan.unpack(packed_out, [rows, block.cols.clone()], out_entry, add);
+                    plan.unpack(packed_out, [rows.clone(), block.cols.clone()], out_entry, add);
+                }
+                if let Some(finish) = self.finish.filter(|_| block.depth.end == strategy.depth.len()) {
+                    for entry in (0..count).map(|index| shifted(at, strategy.batch.inner().steps, index)) {
+                        plan.report(finish, entry[OUT], [rows.clone(), block.cols.clone()]);
+                    }
                 }
             }
         }

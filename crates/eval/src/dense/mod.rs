@@ -6,7 +6,7 @@ mod window;
 
 use anyhow::Result;
 
-pub use plan::{Plan, element, nest, out_of_memory};
+pub use plan::{Plan, element, nest, operand_element, out_of_memory};
 pub use window::pooling;
 
 use super::elementwise;
@@ -24,23 +24,31 @@ pub fn run(op: &Op, inputs: &[Tensor], result: &Type) -> Result<Tensor> {
     if let Op::ReduceWindow { monoid, size, window } = op {
         return window::reduce(*monoid, size, window, &inputs[0], result);
     }
-    let dtype = working_dtype(result.dtype);
+    let dtype = working_dtype(op, result.dtype);
     let (a, b) = (convert(&inputs[0], dtype)?, convert(&inputs[1], dtype)?);
     let plan = recent::plan(op, [&a, &b], &result.shape)?;
     let mut outcome = Ok(());
-    let product =
-        Tensor::build(if dtype.is_narrow_float() { DType::F32 } else { dtype }, &result.shape, |out| {
-            outcome = plan.run(recent::bytes(&a), recent::bytes(&b), out);
-        })?;
+    let product = Tensor::build(sum_dtype(dtype), &result.shape, |out| {
+        outcome = plan.run(recent::bytes(&a), recent::bytes(&b), out);
+    })?;
     outcome.and_then(|()| convert(&product, result.dtype))
 }
 
 /// The dtype that the kernels take in place of this one. Wider integers agree in their low bits.
-fn working_dtype(dtype: DType) -> DType {
-    match element(dtype) {
+fn working_dtype(op: &Op, dtype: DType) -> DType {
+    match if matches!(op, Op::Dot(_)) { operand_element(dtype) } else { element(dtype) } {
         Some(_) => dtype,
         None if dtype.is_float() => DType::F32,
         None => DType::I32,
+    }
+}
+
+/// The dtype in which the kernels sum products of this one.
+pub fn sum_dtype(dtype: DType) -> DType {
+    match dtype {
+        _ if dtype.bits() >= 32 => dtype,
+        _ if dtype.is_float() => DType::F32,
+        _ => DType::I32,
     }
 }
 

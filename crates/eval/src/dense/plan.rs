@@ -1,7 +1,7 @@
 //! `Dot` and `Conv` in the kernels' terms.
 
 use anyhow::Result;
-use tenzr_dense::{Convolution, Element, Groups, Loop, Nest, OutOfMemory, Product, Slide, View};
+use tenzr_dense::{Convolution, Element, Epilogue, Groups, Loop, Nest, OutOfMemory, Product, Slide, View};
 
 use tenzr_ir::{DType, Dot, Op, Window};
 
@@ -17,6 +17,16 @@ pub fn element(dtype: DType) -> Option<Element> {
         DType::I32 | DType::U32 => Some(Element::I32),
         DType::I64 | DType::U64 => Some(Element::I64),
         _ => None,
+    }
+}
+
+/// As [`element`], and also the narrow integers, which only a `Dot` of two of them takes.
+pub fn operand_element(dtype: DType) -> Option<Element> {
+    match dtype {
+        DType::I8 => Some(Element::I8),
+        DType::U8 => Some(Element::U8),
+        DType::I16 => Some(Element::I16),
+        _ => element(dtype),
     }
 }
 
@@ -54,9 +64,9 @@ pub enum Plan {
 }
 
 impl Plan {
-    /// The result of 16-bit float operands is float32.
+    /// The result of 16-bit float operands is float32, and that of narrow integers has 32 bits.
     pub fn new(op: &Op, dtypes: [DType; 2], views: [&View; 3]) -> Result<Plan> {
-        match (op, element(dtypes[0]).zip(element(dtypes[1])).map(<[Element; 2]>::from)) {
+        match (op, operand_element(dtypes[0]).zip(operand_element(dtypes[1])).map(<[Element; 2]>::from)) {
             (Op::Dot(dot), Some(operands)) => Ok(Plan::Dot(Product::new(operands, &nest(dot, views)).into())),
             (Op::Conv(conv), Some(operands)) => {
                 let views =
@@ -73,9 +83,14 @@ impl Plan {
     }
 
     pub fn run(&self, a: &[u8], b: &[u8], out: &mut [u8]) -> Result<()> {
+        self.run_then(a, b, out, None).map(drop)
+    }
+
+    /// Says whether it called the epilogue, as [`Product::run_then`] does.
+    pub fn run_then(&self, a: &[u8], b: &[u8], out: &mut [u8], epilogue: Option<Epilogue>) -> Result<bool> {
         match self {
-            Plan::Dot(product) => product.run(a, b, out),
-            Plan::Conv(convolution) => convolution.run(a, b, out),
+            Plan::Dot(product) => product.run_then(a, b, out, epilogue),
+            Plan::Conv(convolution) => convolution.run_then(a, b, out, epilogue),
         }
         .map_err(out_of_memory)
     }
