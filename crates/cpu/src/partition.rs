@@ -125,6 +125,7 @@ fn cut(graph: Graph, in_loop: bool) -> Result<Graph> {
     // A compiled loop has small arrays in registers, so it gains nothing from fusing them.
     let least = if in_loop { loops::REGISTER_ELEMENTS + 1 } else { 1 };
     let graph = fused::select_above(evaluate::select(fused::expand(dense::select(graph, least)?)), least);
+    let graph = dense::join_epilogues(graph);
     Ok(evaluate::join_pipelines(if in_loop {
         fuse_constant_powers(graph)
     } else {

@@ -102,21 +102,13 @@ impl FusedKernel {
     /// # Panics
     /// If a buffer is too short, or not aligned for its elements.
     pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<(), TryReserveError> {
-        for &Buffer { lane, len, home } in &self.buffers {
-            let bytes = match home {
-                Home::Input(index) => inputs[index],
-                Home::Output(index) => &*outputs[index],
-                Home::Temporary => continue,
-            };
-            let aligned = bytes.as_ptr().addr() & (lane.size() - 1) == 0;
-            assert!(aligned && bytes.len() >= len * lane.size(), "a buffer must fit its elements");
-        }
+        check(&self.buffers, inputs, outputs);
         assert!(inputs.len() == self.inputs, "every input must be given");
         let mut arguments: SmallVec<[*mut u8; 16]> = inputs.iter().map(|x| x.as_ptr().cast_mut()).collect();
         arguments.extend(outputs.iter_mut().map(|output| output.as_mut_ptr()));
         let arguments = arguments.as_ptr();
         if let Some(bytes) = self.direct_scratch() {
-            // SAFETY: the loop above checked the buffers, and outputs are borrowed exclusively.
+            // SAFETY: the buffers are checked, and outputs are borrowed exclusively.
             with_scratch(bytes, |scratch| unsafe {
                 Self::call(std::ptr::from_ref(self).cast(), arguments, scratch)
             });
@@ -138,8 +130,22 @@ impl FusedKernel {
     }
 }
 
+/// Checks that the inputs and outputs hold the buffers.
+#[inline]
+pub fn check(buffers: &[Buffer], inputs: &[&[u8]], outputs: &[&mut [u8]]) {
+    for &Buffer { lane, len, home } in buffers {
+        let bytes = match home {
+            Home::Input(index) => inputs[index],
+            Home::Output(index) => &*outputs[index],
+            Home::Temporary => continue,
+        };
+        let aligned = bytes.as_ptr().addr() & (lane.size() - 1) == 0;
+        assert!(aligned && bytes.len() >= len * lane.size(), "a buffer must fit its elements");
+    }
+}
+
 /// Checks what the safety of a run rests on.
-fn validate(nest: &Nest, buffers: &[Buffer]) {
+pub fn validate(nest: &Nest, buffers: &[Buffer]) {
     for (buffer, at) in nest.accesses() {
         let (low, high) = at.range(&nest.dims);
         assert!(low >= 0 && (high as usize) < buffers[buffer].len, "a nest must stay in its buffers");
@@ -162,7 +168,7 @@ fn validate(nest: &Nest, buffers: &[Buffer]) {
 
 /// Lends `work` this thread's scratch memory, of at least `bytes`.
 #[inline]
-fn with_scratch(bytes: usize, work: impl FnOnce(*mut u8)) {
+pub fn with_scratch(bytes: usize, work: impl FnOnce(*mut u8)) {
     let mut scratch = SCRATCH.take();
     scratch.reserve_exact(bytes.div_ceil(64));
     work(scratch.as_mut_ptr().cast());

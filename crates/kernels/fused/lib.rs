@@ -8,8 +8,12 @@
 //! 4. `tiled` cuts a nest's share of a block into tiles, and packs strided operands.
 //! 5. A tile `program` does the arithmetic: as machine code from `jit` where there is AVX-512 or AVX2, or else in
 //!    `interpret`.
+//!
+//! Matrix products use the same parts: a [`StreamedProduct`] computes its matrix in registers, and a [`BoxKernel`] runs
+//! on results as they are finished.
 
 mod affine;
+mod boxes;
 mod cluster;
 mod interpret;
 #[cfg(target_arch = "x86_64")]
@@ -20,6 +24,7 @@ mod memory;
 mod merge;
 mod nest;
 mod ports;
+mod product;
 mod program;
 mod schedule;
 #[cfg(test)]
@@ -28,8 +33,10 @@ mod tile;
 mod tiled;
 
 pub use affine::{Affine, Shift};
+pub use boxes::BoxKernel;
 pub use kernel::FusedKernel;
 pub use layout::cost;
 pub use merge::merge;
 pub use nest::{Buffer, Dims, Home, Id, Nest, Sink, Term};
+pub use product::StreamedProduct;
 pub use tile::identity;

@@ -5,6 +5,7 @@ use tenzr_elementwise::{Func, Lane};
 
 use crate::interpret::Interpreter;
 use crate::nest::Id;
+use crate::product::SumTile;
 
 /// An operand of one call: the address of its first element, and the bytes from one row to the next.
 #[derive(Clone, Copy)]
@@ -117,6 +118,14 @@ pub struct Program {
     pub in_place: bool,
 }
 
+/// The elements in a vector of generated code, if this processor has that.
+pub fn generated_lanes() -> Option<usize> {
+    #[cfg(target_arch = "x86_64")]
+    return crate::jit::builder().map(|builder| builder.lanes());
+    #[cfg(not(target_arch = "x86_64"))]
+    None
+}
+
 /// A program that can be called.
 pub enum TileKernel {
     #[cfg(target_arch = "x86_64")]
@@ -131,6 +140,14 @@ impl TileKernel {
             return TileKernel::Machine(code);
         }
         TileKernel::Interpreted(Interpreter::new(program))
+    }
+
+    /// None where there is no generated code. Its `rows` and `columns` are the turns of its two loops.
+    pub fn summing(_tile: &SumTile) -> Option<TileKernel> {
+        #[cfg(target_arch = "x86_64")]
+        return crate::jit::compile_sums(_tile).map(TileKernel::Machine);
+        #[cfg(not(target_arch = "x86_64"))]
+        None
     }
 
     /// The bytes of scratch memory that a call needs.

@@ -27,6 +27,31 @@ fn can_leave(graph: &Graph, node: &Node) -> bool {
     is_cheap(&node.op) || (!stays && node.results().all(|v| graph.ty(v).size() <= read))
 }
 
+/// For each value, whether it is a large array on its way from a narrow type into a product that stays in the loop.
+/// The product's kernel does that work as it reads, faster than it could read the wide array.
+fn dequantising(graph: &Graph, fixed: &[Option<Value>]) -> Vec<bool> {
+    let mut varies: Vec<bool> = fixed.iter().map(Option::is_none).collect();
+    for node in graph.nodes() {
+        let any = node.inputs.iter().any(|v| varies[v.index()]);
+        varies.extend(node.results().map(|_| any));
+    }
+    let (mut feeds, mut stays) = (vec![false; varies.len()], vec![false; varies.len()]);
+    for node in graph.nodes().iter().rev().filter(|node| node.results().len() == 1) {
+        let (result, ty) = (node.result().index(), graph.ty(node.result()));
+        let moves = tenzr_eval::is_view(&node.op) || matches!(node.op, Op::Concat(_) | Op::Gather(_));
+        let is_link = feeds[result] && (moves || node.op.is_elementwise()) && ty.size() > GROWN_ELEMENTS / 4;
+        let widens =
+            matches!(node.op, Op::Convert { .. }) && graph.ty(node.inputs[0]).dtype.size() < ty.dtype.size();
+        stays[result] = is_link && (stays[result] || widens);
+        for input in
+            node.inputs.iter().filter(|_| is_link || (varies[result] && matches!(node.op, Op::Dot(_))))
+        {
+            (feeds[input.index()], stays[input.index()]) = (true, stays[input.index()] || stays[result]);
+        }
+    }
+    stays
+}
+
 impl Rewriter {
     /// Computes here what the regions compute from their `fixed` inputs alone. Gives the loop's new constants,
     /// and regions that take those and then the inputs that are not fixed.
@@ -38,10 +63,10 @@ impl Rewriter {
         let (loc, mut consts, mut positions) = (self.loc, Vec::new(), FxHashMap::default());
         let mut outside = Vec::with_capacity(N);
         for graph in regions {
-            let mut values = fixed.to_vec();
+            let (mut values, stays) = (fixed.to_vec(), dequantising(graph, fixed));
             for node in graph.nodes() {
                 match node.inputs.iter().map(|v| values[v.index()]).collect::<Option<Values>>() {
-                    Some(inputs) if can_leave(graph, node) => {
+                    Some(inputs) if can_leave(graph, node) && !node.results().any(|v| stays[v.index()]) => {
                         // A region is simplified already, and doing it again at each level would be quadratic.
                         let results = match node.op.regions().is_empty() {
                             true => self.copy(graph, node, &inputs)?,

@@ -1,12 +1,16 @@
 //! Matrix products, convolutions and attention.
 
 mod attention;
+mod computed;
+mod epilogue;
 mod outline;
+mod producers;
 mod product;
 mod rewrite;
 mod views;
 
 use anyhow::Result;
+pub use epilogue::join as join_epilogues;
 
 use super::{Runner, evaluate};
 use tenzr_ir::{Graph, Kernel, Op, Region};
@@ -14,14 +18,17 @@ use tenzr_ir::{Graph, Kernel, Op, Region};
 /// Wraps the ops that these kernels take in `Op::Native`, in this graph but not in its regions.
 /// Products of arrays of fewer than `least` elements are not fused.
 pub fn select(graph: Graph, least: usize) -> Result<Graph> {
+    let graph = producers::take_rows_first(graph)?;
     if !graph.nodes().iter().any(|node| matches!(node.op, Op::Dot(_) | Op::Conv(_) | Op::ReduceWindow { .. }))
     {
         return Ok(graph);
     }
     let graph = rewrite::products(graph)?;
     let cuts = attention::find(&graph);
+    let graph = outline::apply(graph, cuts);
+    let cuts = product::find(&graph, true);
     let graph = crate::fused::expand_products(outline::apply(graph, cuts), least);
-    let cuts = product::find(&graph);
+    let cuts = product::find(&graph, false);
     Ok(outline::apply(graph, cuts))
 }
 

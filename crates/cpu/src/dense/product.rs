@@ -1,13 +1,15 @@
-//! One `Dot` or `Conv`, with the views around it, or one `ReduceWindow`.
+//! One `Dot` or `Conv`, with the views around it and the producer of an operand; or one `ReduceWindow`.
 
 use anyhow::Result;
 use tenzr_dense::Pooling;
 
+use super::computed::{Computed, FEW_ROWS, rows};
 use super::outline::{Cut, Users};
-use super::views;
+use super::producers::{LEAST_ELEMENTS, Producer};
+use super::{epilogue, views};
 use crate::Runner;
 use tenzr_eval::dense::{Plan, element, pooling};
-use tenzr_ir::{Graph, Kernel, Node, Op, pick};
+use tenzr_ir::{Graph, Kernel, Node, Op, Value, pick};
 
 /// Products with fewer multiplications are better unrolled, which keeps a small loop in one piece.
 const LEAST_WORK: usize = 257;
@@ -31,7 +33,37 @@ fn windows(graph: &Graph, node: &Node) -> Option<Pooling> {
     pooling(&node.op, input, graph.ty(node.result()))
 }
 
-pub fn find(graph: &Graph) -> Vec<Cut> {
+/// The sides of a `Dot` that are large enough to compute in the kernel, the larger first.
+fn large_sides(graph: &Graph, node: &Node) -> impl Iterator<Item = usize> {
+    let size = |side: usize| graph.ty(node.inputs[side]).size();
+    let is_real = matches!(node.op, Op::Dot(_)) && !graph.ty(node.result()).dtype.is_complex();
+    let sides = if size(0) > size(1) { [0, 1] } else { [1, 0] };
+    sides.into_iter().filter(move |&side| is_real && size(side) >= LEAST_ELEMENTS)
+}
+
+/// What a product reads if it computes its operand on this side. If `expanding`, only an operand that is larger than
+/// its sources counts.
+fn computed_inputs(
+    graph: &Graph,
+    users: &Users,
+    node: &Node,
+    side: usize,
+    expanding: bool,
+) -> Option<Vec<Value>> {
+    let (placed, is_few) = (views::operands(graph, node), rows(graph, node, side) <= FEW_ROWS);
+    let is_view =
+        graph.producer(placed[side].base).is_none_or(|node| !crate::fused::is_inlinable(graph, node));
+    let is_narrow = |side: usize| graph.ty(placed[side].base).dtype != graph.ty(node.result()).dtype;
+    // With many rows, packing widens a narrow operand by itself.
+    (!is_view || (is_few && is_narrow(side))).then_some(())?;
+    let producer = Producer::of(graph, node.inputs[side], false);
+    let pays = if expanding { producer.expands() } else { producer.stands_alone(graph, users) };
+    let other = if is_narrow(1 - side) { node.inputs[1 - side] } else { placed[1 - side].base };
+    (pays && producer.is_possible()).then(|| producer.inputs.iter().copied().chain([other]).collect())
+}
+
+/// Finds the products and windows; if `expanding`, only the products that compute an operand from fewer bytes.
+pub fn find(graph: &Graph, expanding: bool) -> Vec<Cut> {
     let users = Users::new(graph);
     // Whether something reads a value from memory. Going backwards, later products have taken their views first.
     let mut stored = vec![false; graph.num_values()];
@@ -39,15 +71,25 @@ pub fn find(graph: &Graph) -> Vec<Cut> {
     let mut cuts = Vec::new();
     for (position, node) in graph.nodes().iter().enumerate().rev() {
         if is_worthwhile(graph, node) && element(graph.ty(node.result()).dtype).is_some() {
-            let mut inputs = views::operands(graph, node).map(|operand| operand.base).to_vec();
-            inputs.dedup();
+            let computed = large_sides(graph, node)
+                .find_map(|side| computed_inputs(graph, &users, node, side, expanding));
+            let is_taken = !expanding || computed.is_some();
+            let mut inputs =
+                computed.unwrap_or_else(|| views::operands(graph, node).map(|operand| operand.base).to_vec());
+            let mut seen = rustc_hash::FxHashSet::default();
+            inputs.retain(|&value| seen.insert(value));
             inputs.iter().for_each(|value| stored[value.index()] = true);
             let outputs =
                 vec![views::result(graph, &users, node.result(), |value| stored[value.index()]).base];
-            cuts.push(Cut { kernel: Kernel::Product, inputs, outputs, before: position });
+            cuts.extend(is_taken.then_some(Cut {
+                kernel: Kernel::Product,
+                inputs,
+                outputs,
+                before: position,
+            }));
             continue;
         }
-        if windows(graph, node).is_some() {
+        if !expanding && windows(graph, node).is_some() {
             cuts.push(Cut {
                 kernel: Kernel::Product,
                 inputs: node.inputs.to_vec(),
@@ -62,12 +104,53 @@ pub fn find(graph: &Graph) -> Vec<Cut> {
     cuts
 }
 
-struct Product {
-    plan: Plan,
-    inputs: [usize; 2],
+/// A product whose operands are views of a body's inputs.
+pub struct Stored {
+    pub plan: Plan,
+    pub inputs: [usize; 2],
 }
 
-/// Plans a body that is one product and views, or one `ReduceWindow`.
+/// A body's product, its operands and its result.
+fn parts(body: &Graph) -> Option<(&Node, [views::Placed; 2], views::Placed)> {
+    let node = body.nodes().iter().find(|node| is_worthwhile(body, node))?;
+    let out = views::result(body, &Users::new(body), node.result(), |_| true);
+    let fits = body.outputs == [out.base] && !body.ty(node.result()).dtype.is_narrow_float();
+    fits.then(|| (node, views::operands(body, node), out))
+}
+
+impl Stored {
+    /// Whether a body is one product and views.
+    pub fn takes(body: &Graph) -> bool {
+        parts(body).is_some_and(|(_, operands, _)| {
+            operands.iter().all(|operand| body.position(operand.base).is_none())
+        })
+    }
+
+    pub fn new(body: &Graph) -> Result<Option<Stored>> {
+        let Some((node, [a, b], out)) = parts(body).filter(|_| Stored::takes(body)) else { return Ok(None) };
+        let plan =
+            Plan::new(&node.op, [a.base, b.base].map(|v| body.ty(v).dtype), [&a.view, &b.view, &out.view])?;
+        Ok(Some(Stored { plan, inputs: [a.base.index(), b.base.index()] }))
+    }
+}
+
+impl Runner for Stored {
+    fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.plan.run(inputs[self.inputs[0]], inputs[self.inputs[1]], outputs[0])
+    }
+}
+
+/// The product as one that computes an operand. One that only reads it does so where generated code is faster.
+fn computed(body: &Graph) -> Option<Computed> {
+    let ((node, operands, out), is_stored) = (parts(body)?, Stored::takes(body));
+    let sides = large_sides(body, node).take(if is_stored { 1 } else { 2 });
+    if is_stored && std::env::var_os("K_OLD").is_some() {
+        return None;
+    }
+    sides.into_iter().find_map(|side| Computed::new(body, node, side, [&operands[1 - side], &out], is_stored))
+}
+
+/// Plans a body that [`find`] or [`epilogue::join`] made.
 pub fn prepare(body: &Graph) -> Result<Option<Box<dyn Runner>>> {
     if let [node] = body.nodes()
         && body.num_inputs() == 1
@@ -76,24 +159,10 @@ pub fn prepare(body: &Graph) -> Result<Option<Box<dyn Runner>>> {
     {
         return Ok(Some(Box::new(pooling)));
     }
-    let product = body.nodes().iter().find(|node| is_worthwhile(body, node));
-    let Some(node) = product.filter(|node| !body.ty(node.result()).dtype.is_narrow_float()) else {
-        return Ok(None);
-    };
-    let [a, b] = views::operands(body, node);
-    let out = views::result(body, &Users::new(body), node.result(), |_| true);
-    if body.outputs != [out.base] || a.base.max(b.base).index() >= body.num_inputs() {
-        return Ok(None);
+    if let Some(computed) = computed(body) {
+        return Ok(Some(Box::new(computed)));
     }
-    let plan =
-        Plan::new(&node.op, [a.base, b.base].map(|v| body.ty(v).dtype), [&a.view, &b.view, &out.view])?;
-    Ok(Some(Box::new(Product { plan, inputs: [a.base.index(), b.base.index()] })))
-}
-
-impl Runner for Product {
-    fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.plan.run(inputs[self.inputs[0]], inputs[self.inputs[1]], outputs[0])
-    }
+    Stored::new(body)?.map_or_else(|| epilogue::prepare(body), |stored| Ok(Some(Box::new(stored))))
 }
 
 impl Runner for Pooling {

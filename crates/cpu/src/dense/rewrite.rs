@@ -4,15 +4,17 @@ use anyhow::Result;
 
 use super::outline::copy_node;
 use super::product::is_worthwhile;
+use tenzr_eval::dense::sum_dtype;
 use tenzr_ir::{Binary, DType, Graph, Monoid, Node, Op, Value};
 
-/// Spells out that a product of narrow floats is summed in float32. The kernels widen their operands as they
+/// Spells out that a product of a narrow type is summed in 32 bits. The kernels widen their operands as they
 /// read them, and the rounding then fuses with what follows.
 fn widen(graph: &mut Graph, node: &Node, inputs: [Value; 2]) -> Result<Value> {
     let dtype = graph.ty(inputs[0]).dtype;
     let mut push = |op, inputs: &[Value]| graph.push(op, inputs, node.loc).map(|results| results[0]);
     let convert = |dtype| Op::Convert { dtype, weak: false };
-    let wide = [push(convert(DType::F32), &inputs[..1])?, push(convert(DType::F32), &inputs[1..])?];
+    let wide =
+        [push(convert(sum_dtype(dtype)), &inputs[..1])?, push(convert(sum_dtype(dtype)), &inputs[1..])?];
     let product = push(node.op.clone(), &wide)?;
     push(convert(dtype), &[product])
 }
@@ -45,7 +47,7 @@ fn spell_out(graph: &mut Graph, node: &Node, [matrices, vectors]: [Value; 2]) ->
 pub fn products(graph: Graph) -> Result<Graph> {
     type Rewrite = fn(&mut Graph, &Node, [Value; 2]) -> Result<Value>;
     let rewrite = |node: &Node| -> Option<Rewrite> {
-        if is_worthwhile(&graph, node) && graph.ty(node.result()).dtype.is_narrow_float() {
+        if is_worthwhile(&graph, node) && graph.ty(node.result()).dtype.bits() < 32 {
             return Some(widen);
         }
         has_short_rows(&graph, node).then_some(spell_out)

@@ -17,7 +17,7 @@ pub struct Placed {
 }
 
 impl Placed {
-    fn dense(graph: &Graph, base: Value) -> Placed {
+    pub fn dense(graph: &Graph, base: Value) -> Placed {
         Placed { base, view: View::dense(&graph.ty(base).shape) }
     }
 }
@@ -52,12 +52,15 @@ fn through(graph: &Graph, node: &Node, input: &View) -> Option<View> {
     Some(view)
 }
 
-fn operand(graph: &Graph, value: Value, broadcasts: bool) -> Placed {
+fn operand(graph: &Graph, value: Value, broadcasts: bool, integers: bool) -> Placed {
     let is_view = |node: &&Node| match node.op {
         Op::Transpose(_) | Op::Reshape(_) | Op::Slice(_) | Op::Reverse(_) => true,
         Op::Broadcast { .. } => broadcasts,
         Op::Convert { dtype: DType::F32, .. } => {
             matches!(graph.ty(node.inputs[0]).dtype, DType::BF16 | DType::F16)
+        }
+        Op::Convert { dtype: DType::I32 | DType::U32, .. } => {
+            integers && matches!(graph.ty(node.inputs[0]).dtype, DType::I8 | DType::U8 | DType::I16)
         }
         _ => false,
     };
@@ -74,7 +77,14 @@ fn operand(graph: &Graph, value: Value, broadcasts: bool) -> Placed {
 
 /// Both operands of a `Dot` or `Conv`.
 pub fn operands(graph: &Graph, node: &Node) -> [Placed; 2] {
-    let both = |broadcasts| [0, 1].map(|side| operand(graph, node.inputs[side], broadcasts));
+    let sides =
+        |broadcasts, integers| [0, 1].map(|side| operand(graph, node.inputs[side], broadcasts, integers));
+    // The kernels take narrow integers only in twos.
+    let both = |broadcasts| {
+        let placed = sides(broadcasts, matches!(node.op, Op::Dot(_)));
+        let [a, b] = placed.each_ref().map(|placed| graph.ty(placed.base).dtype);
+        if a.is_integer() && (a.bits() < 32) != (b.bits() < 32) { sides(broadcasts, false) } else { placed }
+    };
     let Op::Dot(dot) = &node.op else { return both(false) };
     let [a, b] = both(true);
     let out = View::dense(&graph.ty(node.result()).shape);

@@ -9,5 +9,5 @@ mod pipeline;
 mod runner;
 
 pub use outline::select;
-pub use pipeline::join_pipelines;
+pub use pipeline::{RowWise, join_pipelines};
 pub use runner::{aliases, prepare};

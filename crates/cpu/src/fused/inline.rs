@@ -9,8 +9,9 @@ use tenzr_elementwise::{Func, Lane};
 use tenzr_fused::{Affine, Buffer, Dims, Id, Nest, Shift, Term};
 
 use super::arithmetic::{apply, convert, reduce, threefry};
+use super::pieces::{stored_lane, unpacked};
 use super::position::{Indices, Remedy, divided, flatten, piece, unflatten};
-use super::support::{fixed_start, lane, update_starts};
+use super::support::{fixed_start, update_starts};
 use tenzr_eval::elementwise::table;
 use tenzr_ir::{Graph, Node, Op, Value, other_axes, pick};
 
@@ -27,7 +28,7 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     pub fn lane(&self, value: Value) -> Lane {
-        lane(self.graph.ty(value).dtype).expect("the dtype is supported")
+        stored_lane(self.graph.ty(value).dtype)
     }
 
     /// Turns indices within a window of shape `part`, at clamped `starts`, into indices of the `whole`.
@@ -80,7 +81,9 @@ impl<'a> Inliner<'a> {
             }
             (Op::Reshape(_) | Op::StopGradient, _) => self.inline(node.inputs[0], at)?,
             (Op::Convert { .. }, _) => {
-                self.inline(node.inputs[0], at).map(|x| convert(&mut self.nest, x, lane))?
+                let x = self.inline(node.inputs[0], at)?;
+                let x = unpacked(&mut self.nest, x, self.scope.graph.ty(node.inputs[0]).dtype);
+                convert(&mut self.nest, x, lane)
             }
             (Op::Bitcast(_), _) => {
                 self.inline(node.inputs[0], at).map(|x| self.nest.push(Term::Bitcast(x), lane))?

@@ -35,6 +35,12 @@ impl Builder {
         let spare = 32 - 8 * lane.size().min(4) as u64;
         match lane {
             Lane::Bool => self.test(bits, 0xff),
+            Lane::U8 | Lane::U16 if self.lies_within(bits.part(0), 0, (u32::MAX >> spare).into()) => bits,
+            Lane::I8 | Lane::I16
+                if self.lies_within(bits.part(0), (i32::MIN >> spare).into(), (i32::MAX >> spare).into()) =>
+            {
+                bits
+            }
             Lane::U8 | Lane::U16 => self.op_bits(op::AND, bits, u64::from(u32::MAX >> spare)),
             Lane::I8 | Lane::I16 => {
                 let top = self.op_bits(op::SHIFT_LEFT, bits, spare);
@@ -94,7 +100,12 @@ impl Builder {
             op::BROADCAST[lane.size() / 8]
         };
         let bits = self.each(Value::of_width(lane), |b, _| b.push_in(section, Form::Load(op, address), &[]));
-        self.decode(bits, lane)
+        // Every half-word holds the element, so they are side by side already.
+        if lane == Lane::F16 {
+            self.map(Form::Vector(op::F16_TO_F32, None), &[bits])
+        } else {
+            self.decode(bits, lane)
+        }
     }
 
     /// Stores consecutive elements, and returns the effects.
@@ -163,10 +174,15 @@ impl Builder {
 
     /// Rounds to the nearest `BF16`. A NaN needs care only if it may have `payload` in its low half.
     pub fn round_to_bf16(&mut self, x: Value, payload: bool) -> Value {
-        let (odd, half, under_half) =
-            (self.test(x, 0x1_0000), self.splat(false, 0x8000), self.splat(false, 0x7fff));
-        let increment = self.blend(odd, half, under_half);
-        let mut sum = self.op(op::INT_ADD, &[x, increment]);
+        let source = &self.uops[x.part(0)];
+        if source.form == Form::Vector(op::SIGNED_TO_F32[0], None)
+            && self.lies_within(source.inputs[0], -256, 256)
+        {
+            return x;
+        }
+        let (high, almost) = (self.op_bits(op::SHIFT_RIGHT, x, 16), self.op_bits(op::INT_ADD, x, 0x7fff));
+        let odd = self.op_bits(op::AND, high, 1);
+        let mut sum = self.op(op::INT_ADD, &[almost, odd]);
         if payload {
             let (is_nan, sign) = (self.is_nan(x), self.op_bits(op::AND, x, 0x8000_0000));
             let quiet = self.op_bits(op::OR, sign, 0x7fc0_0000);

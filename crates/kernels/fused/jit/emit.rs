@@ -7,9 +7,9 @@ use super::allocate::{Allocator, REMAINING};
 use super::assemble::{Assembler, Condition, Place, R11, RAX, RBP, RCX, RDI, RDX, RSI, Scalar, at};
 use super::lower::Lowered;
 use super::order::{ENTRY, EXIT, ROW_END, ROW_START, TAIL, WHOLE};
-use super::{Callee, OPERAND, opcodes as op};
+use super::{Callee, Emitted, OPERAND, opcodes as op};
 
-use crate::program::{Program, Step, Varies};
+use crate::program::{Operand, Program, Step, Varies};
 
 /// The registers that hold the pointers of ports.
 const POINTERS: [u8; 8] = [8, 9, 10, 3, 12, 13, 14, 15];
@@ -21,11 +21,17 @@ const VOLATILE: [u8; 8] = [RCX, RDX, RSI, RDI, 8, 9, 10, R11];
 /// The bytes of the frame in which a call keeps all vector and mask registers.
 const SAVED: usize = 33 * 64;
 
-/// The code, the position of its entry, and the bytes of its frame.
-pub fn emit(program: &Program, lowered: &Lowered, callees: &[Callee]) -> (Vec<u8>, usize, usize) {
+/// Wraps the `loops` in a function. If the lanes that remain of a row are always so many, it sets their mask.
+pub fn function(
+    lowered: &Lowered,
+    ports: &[Operand],
+    callees: &[Callee],
+    pointers: Vec<Option<u8>>,
+    remaining: Option<usize>,
+    loops: impl FnOnce(&mut Allocator),
+) -> Emitted {
     let areas = callees.len() * 3 * OPERAND;
-    let mut a =
-        Allocator::new(lowered, &program.ports, callees, if callees.is_empty() { 0 } else { areas + SAVED });
+    let mut a = Allocator::new(lowered, ports, callees, if callees.is_empty() { 0 } else { areas + SAVED });
     for constant in &lowered.builder.pool {
         a.code.put(bytemuck::cast_slice(&constant[..lowered.builder.lanes()]));
     }
@@ -33,7 +39,7 @@ pub fn emit(program: &Program, lowered: &Lowered, callees: &[Callee]) -> (Vec<u8
     if !callees.is_empty() {
         caller(&mut a.code, areas);
     }
-    a.pointers = pointers(program);
+    a.pointers = pointers;
 
     let entry = a.code.here();
     // A call out needs them all, for the stack's alignment.
@@ -46,37 +52,57 @@ pub fn emit(program: &Program, lowered: &Lowered, callees: &[Callee]) -> (Vec<u8
         pointer.iter().for_each(|&pointer| a.code.scalar(Scalar::Move, pointer, at(RDI, 16 * port)));
     }
     a.code.set(RCX, 0);
-    if lowered.walk.straight {
-        a.code.set(R11, (program.columns % lowered.builder.lanes()) as u64);
+    if let Some(lanes) = remaining {
+        a.code.set(R11, lanes as u64);
         mask_remaining(&mut a.code);
     }
     a.section(&lowered.sections[ENTRY]);
-    let row = a.code.here();
-    if lowered.walk.straight {
-        a.section(&lowered.sections[WHOLE]);
-    } else {
-        a.section(&lowered.sections[ROW_START]);
-        columns(&mut a, lowered, program.columns);
-        a.section(&lowered.sections[ROW_END]);
-    }
-    let moves = |port: usize| !program.ports[port].repeats || program.ports[port].varies == Varies::ByRow;
-    for (port, pointer) in a.pointers.iter().enumerate().filter(|(port, _)| program.rows > 1 && moves(*port))
-    {
-        let step = at(RDI, 16 * port + 8);
-        if let Some(pointer) = *pointer {
-            a.code.scalar(Scalar::Add, pointer, step);
-        } else {
-            a.code.scalar(Scalar::Move, RAX, step);
-            a.code.scalar(Scalar::AddTo, RAX, at(RDI, 16 * port));
-        }
-    }
-    a.code.add(RSI, -1);
-    a.code.jump_back(Condition::Greater, row);
+    loops(&mut a);
     a.section(&lowered.sections[EXIT]);
     preserved.iter().rev().for_each(|&register| a.code.pop(register));
     a.code.zero_upper();
     a.code.ret();
     (a.code.bytes, entry, a.frame.next_multiple_of(64))
+}
+
+pub fn emit(program: &Program, lowered: &Lowered, callees: &[Callee]) -> Emitted {
+    let remaining = lowered.walk.straight.then(|| program.columns % lowered.builder.lanes());
+    function(lowered, &program.ports, callees, pointers(&uses(program)), remaining, |a| {
+        let row = a.code.here();
+        if lowered.walk.straight {
+            a.section(&lowered.sections[WHOLE]);
+        } else {
+            a.section(&lowered.sections[ROW_START]);
+            columns(a, lowered, program.columns);
+            a.section(&lowered.sections[ROW_END]);
+        }
+        for (port, operand) in program.ports.iter().enumerate() {
+            if program.rows > 1 && (!operand.repeats || operand.varies == Varies::ByRow) {
+                advance(a, port);
+            }
+        }
+        a.code.add(RSI, -1);
+        a.code.jump_back(Condition::Greater, row);
+    })
+}
+
+/// Moves a port on by the step in its slot.
+pub fn advance(a: &mut Allocator, port: usize) {
+    let step = at(RDI, 16 * port + 8);
+    if let Some(pointer) = a.pointers[port] {
+        a.code.scalar(Scalar::Add, pointer, step);
+    } else {
+        a.code.scalar(Scalar::Move, RAX, step);
+        a.code.scalar(Scalar::AddTo, RAX, at(RDI, 16 * port));
+    }
+}
+
+pub fn advance_by(a: &mut Allocator, port: usize, bytes: isize) {
+    if let (Some(pointer), Ok(bytes)) = (a.pointers[port], i32::try_from(bytes)) {
+        return a.code.add(pointer, bytes);
+    }
+    a.code.set(RAX, bytes as u64);
+    a.code.scalar(Scalar::AddTo, RAX, a.pointers[port].map_or(at(RDI, 16 * port), Place::Register));
 }
 
 /// Sets the mask of the first `R11` lanes. That number must fit the byte that the instruction reads.
@@ -146,8 +172,8 @@ fn columns(a: &mut Allocator, lowered: &Lowered, columns: usize) {
     a.code.land(skip);
 }
 
-/// Gives registers to the ports that the inner loops use most. An index stays in its slot, from where it is loaded.
-fn pointers(program: &Program) -> Vec<Option<u8>> {
+/// How much the loops use each port. An index stays in its slot, from where it is loaded.
+fn uses(program: &Program) -> Vec<usize> {
     let mut uses = vec![0; program.ports.len()];
     for (step, _) in &program.steps {
         if let Step::Load { port, .. }
@@ -160,6 +186,11 @@ fn pointers(program: &Program) -> Vec<Option<u8>> {
             uses[port] += if program.ports[port].varies == Varies::ByColumn { 16 } else { 1 };
         }
     }
+    uses
+}
+
+/// Gives registers to the ports that are used most.
+pub fn pointers(uses: &[usize]) -> Vec<Option<u8>> {
     let mut ports: Vec<usize> = (0..uses.len()).filter(|&port| uses[port] > 0).collect();
     ports.sort_by_key(|&port| std::cmp::Reverse(uses[port]));
     let mut pointers = vec![None; uses.len()];

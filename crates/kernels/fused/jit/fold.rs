@@ -106,12 +106,6 @@ impl Fold {
 
     /// Joins all the terms, and then their lanes, and stores the row's result.
     pub fn finish_row(&self, b: &mut Builder, port: usize) {
-        const SWAPS: [(op::Opcode, u8); 4] = [
-            (op::SHUFFLE_QUARTERS, 0x4e),
-            (op::SHUFFLE_QUARTERS, 0xb1),
-            (op::SHUFFLE_IN_QUARTERS, 0x4e),
-            (op::SHUFFLE_IN_QUARTERS, 0xb1),
-        ];
         let (section, lane) = (Section::RowEnd, self.lane);
         let parts = self
             .variables
@@ -136,15 +130,9 @@ impl Fold {
                 b.push(Form::Compress(op::COMPRESS[lane.size() / 8]), &[mask, total.part(half)])
             })
         });
-        let swaps = SWAPS.into_iter().take(4 - lane.size() / 8).enumerate();
-        // Half as wide a register has no quarters to swap within its halves.
-        let skipped = b.avx2.then_some(1);
-        for (_, (shuffle, order)) in swaps.filter(|(i, _)| Some(*i) != skipped) {
-            let inputs = &[total, total][..if shuffle == op::SHUFFLE_QUARTERS { 2 } else { 1 }];
-            let swapped = b.map(Form::Vector(shuffle, Some(order)), inputs);
-            total =
-                if extreme { b.range(self.func, total, swapped) } else { self.join(b, vec![total, swapped]) };
-        }
+        total = fold_lanes(b, total, lane, |b, x, y| {
+            if extreme { b.range(self.func, x, y) } else { self.join(b, vec![x, y]) }
+        });
         total = nan.map_or(total, |nan| b.op(op::OR, &[total, nan]));
         total = self.result(b, total);
         let address = Address::Port { port, scale: 0, offset: 0 };
@@ -183,13 +171,37 @@ impl Fold {
     }
 }
 
+/// Joins all the lanes of a value into its first. Its two registers, if it has two, must be joined already.
+pub fn fold_lanes(
+    b: &mut Builder,
+    mut total: Value,
+    lane: Lane,
+    join: impl Fn(&mut Builder, Value, Value) -> Value,
+) -> Value {
+    const SWAPS: [(op::Opcode, u8); 4] = [
+        (op::SHUFFLE_QUARTERS, 0x4e),
+        (op::SHUFFLE_QUARTERS, 0xb1),
+        (op::SHUFFLE_IN_QUARTERS, 0x4e),
+        (op::SHUFFLE_IN_QUARTERS, 0xb1),
+    ];
+    let swaps = SWAPS.into_iter().take(4 - lane.size() / 8).enumerate();
+    // Half as wide a register has no quarters to swap within its halves.
+    let skipped = b.avx2.then_some(1);
+    for (_, (shuffle, order)) in swaps.filter(|(i, _)| Some(*i) != skipped) {
+        let inputs = &[total, total][..if shuffle == op::SHUFFLE_QUARTERS { 2 } else { 1 }];
+        let swapped = b.map(Form::Vector(shuffle, Some(order)), inputs);
+        total = join(b, total, swapped);
+    }
+    total
+}
+
 impl Builder {
-    fn read(&mut self, variable: Value, section: Section) -> Value {
+    pub fn read(&mut self, variable: Value, section: Section) -> Value {
         self.each(variable, |b, half| b.push_in(section, Form::Read, &[variable.part(half)]))
     }
 }
 
 /// One register of a vector, as a vector of the same type. Work on that is built only once.
-fn alone(x: Value, half: usize) -> Value {
+pub fn alone(x: Value, half: usize) -> Value {
     if x.is_double() { Value::Double(x.part(half), x.part(half)) } else { x }
 }

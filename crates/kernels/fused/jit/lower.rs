@@ -54,13 +54,13 @@ struct Lowering<'a> {
     last: usize,
     /// The state of each step that is a fold.
     folds: Vec<Option<Fold>>,
-    /// For each step, whether a NaN of it may have bits set that `BF16` lacks.
     payloads: Vec<bool>,
 }
 
-fn payloads(program: &Program) -> Vec<bool> {
+/// For each step, whether a NaN of it may have bits set that `BF16` lacks.
+pub fn payloads(steps: &[(Step, Lane)]) -> Vec<bool> {
     let mut payloads = Vec::new();
-    for (step, lane) in &program.steps {
+    for (step, lane) in steps {
         payloads.push(match step {
             _ if *lane == Lane::BF16 || *lane == Lane::Bool || lane.is_integer() => false,
             Step::Constant(bits) if *lane == Lane::F32 => {
@@ -108,7 +108,7 @@ pub fn lower(program: &Program, avx2: bool) -> Lowered {
     let last =
         if known && is_double && !is_narrow && columns % lanes <= lanes / 2 { lanes / 2 } else { lanes };
     let walk = Walk { copies: 0, straight, known, aligned, overlaps: repeatable && columns >= last };
-    let mut lowering = Lowering { program, b, walk, last, folds, payloads: payloads(program) };
+    let mut lowering = Lowering { program, b, walk, last, folds, payloads: payloads(steps) };
 
     let has_copies = straight || columns >= lanes;
     let first = if has_copies { Section::Copy(0) } else { Section::Tail(0) };
@@ -133,17 +133,18 @@ pub fn lower(program: &Program, avx2: bool) -> Lowered {
 
 impl Lowering<'_> {
     /// The most copies of the body in a loop, and how they take turns, from the `first` copy.
-    fn unrolling(&self, first: Section) -> (usize, Pace) { let (uops, half_of) = (&self.b.uops, &self.b.half_of);
+    fn unrolling(&self, first: Section) -> (usize, Pace) {
+        let (uops, half_of) = (&self.b.uops, &self.b.half_of);
         let body: Vec<Uid> = (0..uops.len()).filter(|&id| uops[id].section == first).collect();
         let halves = 1 + body.iter().map(|&id| half_of[id]).max().unwrap_or(0);
         let most = (MOST_UOPS / body.len().max(1)).clamp(1, 4);
         if self.b.avx2 {
             let pace = Pace::for_avx2(uops, &body, halves);
-// Only a short body needs more copies than its streams, to share the loop's own instructions.
-let is_short = body.len() <= SHORT_BODY && pace.streams <= 4;
-return (if is_short { most } else { most.min(pace.streams.div_ceil(halves)) }, pace);
-}
-let [temporaries, masks] = pressure(uops, &body);
+            // Only a short body needs more copies than its streams, to share the loop's own instructions.
+            let is_short = body.len() <= SHORT_BODY && pace.streams <= 4;
+            return (if is_short { most } else { most.min(pace.streams.div_ceil(halves)) }, pace);
+        }
+        let [temporaries, masks] = pressure(uops, &body);
         let variables = halves * self.folds.iter().flatten().count();
         let copies = most.min(24 / (temporaries + variables).max(1)).min(8 / masks.max(1)).max(1);
         (copies, Pace { streams: copies * halves, distance: 8 })
@@ -233,7 +234,6 @@ let [temporaries, masks] = pressure(uops, &body);
             // An effect has no value, so it stands for its input.
             let mut value = step.inputs().first().map_or(Value::Single(0), |&input| values[input]);
             match *step {
-                Step::Constant(bits) => value = self.b.constant(bits, lane),
                 Step::Index { port, step } => {
                     let start = self.b.broadcast(level(port), Address::Slot(port), lane);
                     let moving = (!straight).then_some(section);
@@ -251,19 +251,8 @@ let [temporaries, masks] = pressure(uops, &body);
                         if straight && *rows > 1 && ports[port].repeats { Section::Entry } else { section };
                     value = self.b.load(Access { section, ..access(port, offset) }, lane, None);
                 }
-                Step::Lookup { port, position, last } => {
-                    value = self.b.lookup(port, value, steps[position].1, last, lane)
-                }
-                Step::Apply(Func::Convert(Lane::BF16), ref inputs) => {
-                    value = self.b.round_to_bf16(value, self.payloads[inputs[0]])
-                }
-                Step::Apply(func, ref inputs) => {
-                    let operands: Vec<Value> = inputs.iter().map(|&input| values[input]).collect();
-                    value = self.b.apply(func, &operands, steps[inputs[inputs.len() - 1]].1);
-                }
-                Step::Bitcast(input) => {
-                    let bits = self.b.encode(value, steps[input].1);
-                    value = self.b.decode(bits, lane);
+                Step::Constant(_) | Step::Lookup { .. } | Step::Apply(..) | Step::Bitcast(_) => {
+                    value = self.b.compute(steps, id, &values, &self.payloads)
                 }
                 // Interleaved values are stored together, after the last.
                 Step::Store { port, .. } if ports[port].period > 1 => {
@@ -350,6 +339,35 @@ let [temporaries, masks] = pressure(uops, &body);
 }
 
 impl Builder {
+    /// The value of a step that does not depend on its place in a tile, given those of the steps before.
+    pub fn compute(
+        &mut self,
+        steps: &[(Step, Lane)],
+        id: usize,
+        values: &[Value],
+        payloads: &[bool],
+    ) -> Value {
+        let (ref step, lane) = steps[id];
+        match *step {
+            Step::Constant(bits) => self.constant(bits, lane),
+            Step::Lookup { port, position, last } => {
+                self.lookup(port, values[position], steps[position].1, last, lane)
+            }
+            Step::Apply(Func::Convert(Lane::BF16), ref inputs) => {
+                self.round_to_bf16(values[inputs[0]], payloads[inputs[0]])
+            }
+            Step::Apply(func, ref inputs) => {
+                let operands: Vec<Value> = inputs.iter().map(|&input| values[input]).collect();
+                self.apply(func, &operands, steps[inputs[inputs.len() - 1]].1)
+            }
+            Step::Bitcast(input) => {
+                let bits = self.encode(values[input], steps[input].1);
+                self.decode(bits, lane)
+            }
+            _ => unreachable!("{step:?} depends on its place"),
+        }
+    }
+
     /// Every lane is clamped, so those past the row's end need no mask.
     fn lookup(&mut self, port: usize, positions: Value, from: Lane, last: u32, lane: Lane) -> Value {
         let raised = self.op_bits(op::SIGNED_MAX, positions, 0);
@@ -360,7 +378,7 @@ impl Builder {
 
     /// `start` plus `step` times each lane's column. Lanes count from `first`, and from the current column if a
     /// loop runs in the section `moving`.
-    fn indices(&mut self, start: Value, step: isize, first: isize, moving: Option<Section>) -> Value {
+    pub fn indices(&mut self, start: Value, step: isize, first: isize, moving: Option<Section>) -> Value {
         let (words, lanes) = (1 + usize::from(start.is_double()), self.lanes());
         let reaches = self.each(start, |b, half| {
             let reach = |word: usize| (first + ((half * lanes + word) / words) as isize).wrapping_mul(step);

@@ -18,6 +18,8 @@ mod interleave;
 mod lower;
 mod opcodes;
 mod order;
+mod product;
+mod range;
 mod uop;
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
@@ -27,7 +29,10 @@ use pulp::Arch;
 use tenzr_elementwise::Routine;
 
 use crate::layout::LANES;
+use crate::product::SumTile;
 use crate::program::{Program, Slot};
+use lower::Lowered;
+use uop::Builder;
 
 /// The bytes of one vector of operands for a [`Callee`].
 const OPERAND: usize = LANES * 8;
@@ -62,22 +67,39 @@ pub struct Code {
     _callees: Box<[Callee]>,
 }
 
+/// The code, the position of its entry, and the bytes of its frame.
+type Emitted = (Vec<u8>, usize, usize);
+
+/// An empty builder for this processor, unless that lacks the instructions.
+pub fn builder() -> Option<Builder> {
+    match tenzr_simd::arch() {
+        Arch::V4(_) => Some(Builder::new(false)),
+        Arch::V3(_) if is_x86_feature_detected!("f16c") => Some(Builder::new(true)),
+        _ => None,
+    }
+}
+
 /// Compiles a program, unless the processor lacks the instructions or the system forbids executable memory.
 pub fn compile(program: &Program) -> Option<Code> {
-    let avx2 = match tenzr_simd::arch() {
-        Arch::V4(_) => false,
-        Arch::V3(_) if is_x86_feature_detected!("f16c") => true,
-        _ => return None,
-    };
-    let mut lowered = lower::lower(program, avx2);
-    let callees = std::mem::take(&mut lowered.builder.callees).into_boxed_slice();
-    let (bytes, entry, frame) = emit::emit(program, &lowered, &callees);
-    let mut memory = MmapMut::map_anon(bytes.len()).ok()?;
-    memory.copy_from_slice(&bytes);
-    Some(Code { memory: memory.make_exec().ok()?, entry, frame, _callees: callees })
+    Code::new(lower::lower(program, builder()?.avx2), |lowered, callees| {
+        emit::emit(program, lowered, callees)
+    })
+}
+
+/// As [`compile`], for a streamed product.
+pub fn compile_sums(tile: &SumTile) -> Option<Code> {
+    Code::new(product::lower(tile, builder()?), |lowered, callees| product::emit(tile, lowered, callees))
 }
 
 impl Code {
+    fn new(mut lowered: Lowered, emit: impl FnOnce(&Lowered, &[Callee]) -> Emitted) -> Option<Code> {
+        let callees = std::mem::take(&mut lowered.builder.callees).into_boxed_slice();
+        let (bytes, entry, frame) = emit(&lowered, &callees);
+        let mut memory = MmapMut::map_anon(bytes.len()).ok()?;
+        memory.copy_from_slice(&bytes);
+        Some(Code { memory: memory.make_exec().ok()?, entry, frame, _callees: callees })
+    }
+
     /// The bytes of scratch memory that a call needs.
     pub fn frame(&self) -> usize {
         self.frame

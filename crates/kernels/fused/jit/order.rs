@@ -23,26 +23,27 @@ const SHORT_CHAIN: usize = 64;
 /// How streams take turns.
 #[derive(Clone, Copy)]
 pub struct Pace {
-/// The most streams that are under way.
-pub streams: usize,
-/// How many other uops should come between an operation on floats and a use of its result.
-pub distance: usize,
+    /// The most streams that are under way.
+    pub streams: usize,
+    /// How many other uops should come between an operation on floats and a use of its result.
+    pub distance: usize,
 }
 
 impl Pace {
-/// The pace for AVX2 code of which one copy is these uops, in so many streams. With 16 registers, every stream
-/// more costs spills, so it takes only as many as the processor cannot overlap by itself.
-pub fn for_avx2(uops: &[Uop], body: &[Uid], halves: usize) -> Pace {
-let mut ends = vec![0; uops.len()];
-for &id in body {
-ends[id] = uops[id].inputs.iter().map(|&input| ends[input]).max().unwrap_or(0) + distance(&uops[id], 4);
-}
-match ends.into_iter().max().unwrap_or(0) {
-chain if chain * halves < body.len() => Pace { streams: 2, distance: 10 },
-..SHORT_CHAIN => Pace { streams: 3, distance: 4 },
-_ => Pace { streams: 6, distance: 10 },
-}
-}
+    /// The pace for AVX2 code of which one copy is these uops, in so many streams. With 16 registers, every stream
+    /// more costs spills, so it takes only as many as the processor cannot overlap by itself.
+    pub fn for_avx2(uops: &[Uop], body: &[Uid], halves: usize) -> Pace {
+        let mut ends = vec![0; uops.len()];
+        for &id in body {
+            ends[id] =
+                uops[id].inputs.iter().map(|&input| ends[input]).max().unwrap_or(0) + distance(&uops[id], 4);
+        }
+        match ends.into_iter().max().unwrap_or(0) {
+            chain if chain * halves < body.len() => Pace { streams: 2, distance: 10 },
+            ..SHORT_CHAIN => Pace { streams: 3, distance: 4 },
+            _ => Pace { streams: 6, distance: 10 },
+        }
+    }
 }
 
 /// The live uops of each section.
@@ -78,7 +79,7 @@ pub fn sections(builder: &Builder, straight: bool, pace: Pace) -> [Vec<Uid>; 6] 
 
 /// How far a use of this uop should come after it, if that is `unit` for an operation on floats.
 fn distance(uop: &Uop, unit: usize) -> usize {
-match uop.form {
+    match uop.form {
         Form::Load(..) | Form::Read | Form::Remaining => 0,
         Form::Vector(op, _) if [op::DIV, op::SQRT].as_flattened().contains(&op) => 3 * unit,
         Form::Gather(..) => 3 * unit,

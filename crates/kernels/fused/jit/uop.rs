@@ -95,6 +95,9 @@ pub enum Form {
     Read,
     /// `(accumulator, value)`.
     Write,
+    /// `(accumulator, x)` or `(accumulator, x, y)`: an instruction that adds to the accumulator's own register. The
+    /// number tells equal ones apart.
+    Accumulate(Opcode, usize),
     /// Calls a callee after its inputs, the stores of its arguments; if one is a mask, only if that has a lane set.
     Call(usize),
     /// Positions to the elements there, from a port's pointer.
@@ -123,9 +126,8 @@ impl Uop {
     pub fn class(&self) -> Class {
         match self.form {
             Form::Compare(..) | Form::Mask(..) | Form::Remaining => Class::Mask,
-            Form::Store(..) | Form::StoreRemaining(..) | Form::Prefetch(_) | Form::Write | Form::Call(_) => {
-                Class::Effect
-            }
+            Form::Store(..) | Form::StoreRemaining(..) | Form::Prefetch(_) | Form::Call(_) => Class::Effect,
+            Form::Write | Form::Accumulate(..) => Class::Effect,
             _ => Class::Vector,
         }
     }

@@ -7,7 +7,7 @@ mod rows;
 mod run;
 mod segments;
 
-use rows::RowWise;
+pub use rows::RowWise;
 use rustc_hash::FxHashMap;
 
 use crate::Runner;

@@ -233,6 +233,16 @@ impl Allocator<'_> {
                 let value = self.register(value);
                 return self.publish(variable, value);
             }
+            (Form::Accumulate(op, _), &[variable, ref first @ .., last]) => {
+                let total = self.register(variable);
+                let (first, last) =
+                    (first.first().map_or(total, |&first| self.register(first)), self.operand(last));
+                self.code.vector(op, [total, first], last, UNMASKED, None);
+                if self.pinned[variable].is_none() {
+                    self.save(variable, total);
+                }
+                return;
+            }
             (Form::Call(callee), guard) => {
                 let skip = guard.first().map(|&guard| {
                     let guard = self.register(guard);

@@ -78,6 +78,11 @@ impl<'a> Allocator<'a> {
         let registers = if builder.avx2 { 16 } else { 32 };
         let needed = [WHOLE, TAIL].map(|section| pressure(uops, &sections[section])[0]);
         let temporaries = (needed[0].max(needed[1]) + 2).clamp(registers / 8 + 4, registers * 13 / 16);
+        // A product's sums come before everything else.
+        let sums = uops.iter().filter(|uop| matches!(uop.form, Form::Accumulate(..)));
+        sums.for_each(|uop| weights[uop.inputs[0]] = usize::MAX);
+        let temporaries = temporaries
+            .min(registers - weights.iter().filter(|&&w| w == usize::MAX).count().min(registers / 2));
         let mut wanted: Vec<Uid> =
             (0..uops.len()).filter(|&id| escapes[id] && uops[id].class() == Class::Vector).collect();
         wanted.sort_by_key(|&id| std::cmp::Reverse(weights[id]));

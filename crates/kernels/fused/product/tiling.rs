@@ -1,0 +1,230 @@
+//! Cuts a streamed product's loops into register tiles, calls and tasks.
+
+use smallvec::SmallVec;
+use tenzr_simd::pool;
+
+use super::Summand;
+use crate::affine::Affine;
+use crate::nest::{Buffer, Dims, Nest, Term};
+
+pub const LINE: usize = 64;
+
+/// About how many of the matrix's bytes a call reads. They stay in the first cache while further rows use them.
+const CALL_BYTES: usize = 16 << 10;
+
+/// The most rows, and the most of the matrix's own lines, whose sums a tile holds.
+const TILE_SIDE: usize = 4;
+
+/// The most vectors of one sum that are written out, and the most that a loop then adds up. That bounds its error.
+const WRITTEN_OUT: usize = 16;
+const CHAIN: usize = 512;
+
+/// The most columns whose sums a call adds to in memory.
+const COLUMNS: usize = 4096;
+
+pub fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Axis {
+    pub len: usize,
+    /// The points in a tile. What is left over makes a smaller one.
+    pub tile: usize,
+    /// The most tiles in a call.
+    pub call: usize,
+    /// Whether a tile's points lie as far apart as can be. Memory serves several long streams faster than one.
+    pub apart: bool,
+}
+
+/// The part of an axis that one call covers.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub start: usize,
+    pub tiles: usize,
+    /// Whether it is the smaller tile at the end.
+    pub is_rest: bool,
+}
+
+impl Axis {
+    pub fn segments(&self) -> usize {
+        (self.len / self.tile).div_ceil(self.call) + usize::from(!self.len.is_multiple_of(self.tile))
+    }
+
+    pub fn segment(&self, index: usize) -> Segment {
+        let (whole, first) = (self.len / self.tile, index * self.call);
+        match first < whole {
+            true => {
+                Segment { start: first * self.step(), tiles: self.call.min(whole - first), is_rest: false }
+            }
+            false => Segment { start: whole * self.tile, tiles: 1, is_rest: true },
+        }
+    }
+
+    /// The points from one tile to the next.
+    pub fn step(&self) -> usize {
+        if self.apart { 1 } else { self.tile }
+    }
+
+    /// Lets each call take about equally many tiles, and no more than `most`.
+    fn limit(&mut self, most: usize) {
+        let whole = (self.len / self.tile).max(1);
+        self.call = whole.div_ceil(whole.div_ceil(most.max(1)));
+    }
+}
+
+#[derive(Debug)]
+pub struct Tiling {
+    pub axes: SmallVec<[Axis; 4]>,
+    pub lanes: usize,
+    pub vector: usize,
+    /// The axes of a call's two loops: over results, and within that over terms.
+    pub loops: [Option<usize>; 2],
+    /// The axes that calls go through, outermost first: those of the results along which the matrix moves, those
+    /// that are summed over, and those along which it stands still.
+    pub order: [Dims; 3],
+    /// Into how many partial sums the terms are cut. It does not depend on the threads, since it changes bits.
+    pub parts: usize,
+    /// The bytes that the matrix is computed from.
+    pub bytes: usize,
+    /// The axis along which to prefetch, and how many points ahead.
+    pub lead: (usize, usize),
+}
+
+/// The bytes of a buffer that a position reaches.
+pub fn reach(nest: &Nest, at: &Affine, size: usize) -> usize {
+    nest.dims.iter().zip(&at.strides).filter(|(_, stride)| **stride != 0).map(|(n, _)| n).product::<usize>()
+        * size
+}
+
+/// The greatest number of vectors up to `most` that leaves the least over.
+fn fitting(len: usize, lanes: usize, most: usize) -> usize {
+    let most = most.clamp(1, len.div_ceil(lanes));
+    (most.div_ceil(2)..=most).rev().find(|count| len.is_multiple_of(count * lanes)).unwrap_or(most)
+}
+
+impl Tiling {
+    pub fn new(nest: &Nest, buffers: &[Buffer], rows: usize, summands: &[Summand]) -> Option<Tiling> {
+        let (lanes, dims) = (crate::program::generated_lanes()?, &nest.dims);
+        let loads = || nest.loads().filter(|&(buffer, _)| buffer != rows);
+        let sized = loads().map(|(buffer, at)| (at, buffers[buffer].lane.size()));
+        let (stream, size) = sized.max_by_key(|&(at, size)| reach(nest, at, size))?;
+        let (bytes, pitch) =
+            (reach(nest, stream, size), |axis: usize| stream.strides[axis].unsigned_abs() * size);
+        let is_kept = |axis: usize| summands[0].result.strides[axis] != 0;
+        let alike =
+            |axis| summands.iter().all(|summand| (summand.result.strides[axis] != 0) == is_kept(axis));
+        (0..dims.len()).all(alike).then_some(())?;
+
+        let fill = |axis: usize| 8 * dims[axis] / dims[axis].next_multiple_of(lanes);
+        let is_dense = |&axis: &usize| {
+            let counts = |(term, _): &(Term, _)| matches!(term, Term::Index(at) if at.strides[axis] != 0);
+            loads().all(|(_, at)| matches!(at.strides[axis], 0 | 1))
+                && (loads().any(|(_, at)| at.strides[axis] == 1) || nest.terms().iter().any(counts))
+        };
+        let candidates = (0..dims.len()).filter(is_dense).filter(|&axis| fill(axis) >= 2);
+        let vector = candidates.max_by_key(|&axis| fill(axis) + 2 * usize::from(pitch(axis) > 0))?;
+
+        let mut by_pitch: Dims = (0..dims.len()).collect();
+        by_pitch.sort_by_key(|&axis| std::cmp::Reverse(pitch(axis)));
+        let group = |axis: usize| if is_kept(axis) { 2 * usize::from(pitch(axis) == 0) } else { 1 };
+        let mut order =
+            [0, 1, 2].map(|g| by_pitch.iter().copied().filter(|&axis| group(axis) == g).collect::<Dims>());
+        let mut axes: SmallVec<[Axis; 4]> =
+            dims.iter().map(|&len| Axis { len, tile: 1, call: 1, apart: false }).collect();
+
+        // Half of the registers hold sums.
+        let wide = buffers[rows].lane.size() / 4;
+        let distinct = |i: &usize| summands[..*i].iter().all(|other| other.result != summands[*i].result);
+        let mut room = (lanes / wide / (0..summands.len()).filter(distinct).count()).max(1);
+        let mut side = knob("K_ROWS", TILE_SIDE).min(room);
+        for &axis in order[2].iter().rev().filter(|&&axis| axis != vector) {
+            axes[axis].tile = dims[axis].div_ceil(dims[axis].div_ceil(side));
+            (side, room) = (side / axes[axis].tile, room / axes[axis].tile);
+        }
+        // Terms that come from the same bytes are written out, so that those are loaded once.
+        let mut terms = summands.len();
+        for &axis in order[1].iter().filter(|&&axis| axis != vector && pitch(axis) == 0) {
+            if terms * dims[axis] <= WRITTEN_OUT {
+                (axes[axis].tile, terms) = (dims[axis], terms * dims[axis]);
+            }
+        }
+        let next_summed = order[1].iter().copied().rfind(|&axis| axis != vector && pitch(axis) > 0);
+
+        let (loops, lead);
+        if is_kept(vector) {
+            axes[vector].tile = lanes * fitting(dims[vector], lanes, room.min(WRITTEN_OUT / terms).min(8));
+            // If groups cut the columns short, a call runs along the groups, and comes back for the rest of each.
+            let groups = order[0].iter().copied().rfind(|&axis| axis != vector);
+            let outer = groups
+                .filter(|&axis| dims[vector] <= COLUMNS / 16 && dims[axis] > dims[vector] / axes[vector].tile)
+                .unwrap_or(vector);
+            if outer != vector && pitch(vector) > 0 {
+                order[0].retain(|axis| *axis != vector);
+                order[2].insert(0, vector);
+            }
+            let (inner, step) = (next_summed?, axes[outer].tile * pitch(outer).max(1));
+            axes[outer].limit(COLUMNS * size / step);
+            let line = (axes[outer].call * step).min(pitch(inner));
+            axes[inner].limit((knob("K_CALL", CALL_BYTES) / line).clamp(knob("K_MIN", 8), 128));
+            (loops, lead) = ([Some(outer), Some(inner)], (inner, axes[inner].call));
+        } else {
+            let vectors = dims[vector].div_ceil(lanes);
+            let inner = next_summed.filter(|_| vectors * terms <= WRITTEN_OUT).unwrap_or(vector);
+            let count = match inner == vector {
+                true => fitting(dims[vector], lanes, (LINE / (lanes * size)).max(2).min(WRITTEN_OUT / terms)),
+                false => vectors,
+            };
+            axes[vector].tile = (lanes * count).min(dims[vector]);
+            axes[inner].limit(CHAIN / count);
+            let outer = order[0].last().copied();
+            if let Some(outer) = outer {
+                let tile = knob("K_SIDE", TILE_SIDE).min(room).min(dims[outer]);
+                axes[outer] = Axis { tile, apart: bytes < 1 << 30 && knob("K_APART", 1) == 1, ..axes[outer] };
+                let line = (axes[inner].call * axes[inner].tile * pitch(inner)).max(1);
+                axes[outer].limit(CALL_BYTES / (line * tile));
+            }
+            (loops, lead) =
+                ([outer, Some(inner)], (inner, knob("K_LEAD", 1024).div_ceil(pitch(inner).max(1))));
+        }
+
+        let count =
+            |axes: &[Axis], group: &Dims| group.iter().map(|&axis| axes[axis].segments()).product::<usize>();
+        let results = reach(nest, &summands[0].result, 4 * wide) * summands.len();
+        let affordable = (bytes / (knob("K_PART", 32) * results).max(2 * CALL_BYTES))
+            .max(2 * usize::from(bytes > 8 * results.max(CALL_BYTES)));
+        let units = count(&axes, &order[0]);
+        let parts = if units >= 8 {
+            1
+        } else {
+            1 << affordable.min(count(&axes, &order[1])).clamp(1, 16 / units).ilog2()
+        };
+        // Shorter runs of results change no bit, so they may depend on the threads.
+        if let Some(outer) =
+            loops[0].filter(|&outer| pitch(outer) > 0 && is_kept(vector) && units * parts < pool::threads())
+        {
+            let (cuts, least) =
+                (pool::threads().div_ceil(units * parts), 2 * LINE / (axes[outer].tile * pitch(outer)));
+            let most = axes[outer].call.div_ceil(cuts).max(least);
+            axes[outer].limit(most);
+        }
+        Some(Tiling { axes, lanes, vector, loops, order, parts, bytes, lead })
+    }
+
+    /// If a call reads one run of a port's memory, but down its columns, the bytes of that run for each turn.
+    pub fn run_per_turn(&self, strides: &[isize]) -> Option<isize> {
+        let [Some(outer), Some(inner)] = self.loops else { return None };
+        let Axis { len, tile, call, apart } = self.axes[outer];
+        let is_run = !apart
+            && strides[outer] > 0
+            && strides[inner] == len as isize * strides[outer]
+            && call == len / tile;
+        is_run
+            .then(|| strides[inner].unsigned_abs().div_ceil(call) as isize)
+            .filter(|_| knob("K_LINEAR", 1) == 1)
+    }
+
+    pub fn tasks(&self, jobs: usize) -> usize {
+        jobs.min(self.bytes / CALL_BYTES).clamp(1, 32 * pool::threads())
+    }
+}
