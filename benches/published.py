@@ -122,18 +122,20 @@ def _encoder(name: str) -> Measured:
 _MODELS = {"gpt2": (_gpt2, ("tenzr", "jax")), "encoder": (_encoder, ("tenzr", "jax", "onnxruntime"))}
 
 
-def _measure(model: str, library: str) -> tuple[Measured, int]:
-    """A model's cases, and the peak memory of this process in MiB."""
-    measured = _MODELS[model][0](library)
+def _with_peak(f: Callable[..., Any], *args: Any) -> tuple[Any, int]:
+    result = f(*args)
     # Unlike ru_maxrss, this figure does not start from the parent's.
-    return measured, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+    return result, int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
+
+
+def in_new_process(f: Callable[..., Any], *args: Any) -> tuple[Any, int]:
+    """A call's result, and the peak memory of its process in MiB."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_with_peak, f, *args).result()
 
 
 def _compare(model: str, libraries: Sequence[str]) -> None:
-    runs = []
-    for library in libraries:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            runs.append(process.submit(_measure, model, library).result())
+    runs = [in_new_process(_MODELS[model][0], library) for library in libraries]
     report.header(model, *libraries, *(f"vs {peer}" for peer in libraries[1:]))
     for case, (own, result) in runs[0][0].items():
         times = [measured[case][0] for measured, _ in runs]
