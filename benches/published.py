@@ -35,7 +35,7 @@ _SECONDS = 0.25
 Measured = dict[str, tuple[float, Any]]
 
 
-def _timed(f: Callable[[], Any]) -> tuple[float, Any]:
+def timed(f: Callable[[], Any]) -> tuple[float, Any]:
     """The median time of a call after the first, and its result."""
     result = f()
     times: list[float] = []
@@ -58,7 +58,7 @@ def _gpt2(name: str) -> Measured:
             logits, caches[0] = gpt2.step(params, caches[0], tokens, start)
             return np.asarray(logits)
 
-        measured[f"prompt of {length}"] = _timed(step)
+        measured[f"prompt of {length}"] = timed(step)
         stream = gpt2.generate(params, prompt.tolist(), _NEW_TOKENS)
         tokens, moments = zip(*((token, time.perf_counter()) for token in stream), strict=True)
         measured[f"each token after {length}"] = float(np.median(np.diff(moments))), np.array(tokens)
@@ -115,7 +115,7 @@ def _encoder(name: str) -> Measured:
     for batch, length in _BATCHES:
         tokens = np.random.default_rng(length).integers(1000, 30_000, (batch, length))
         mask = (np.arange(length) < length - 3 * np.arange(batch)[:, None]).astype(np.int64)
-        measured[f"{batch} x {length} tokens"] = _timed(lambda args=(tokens, mask): encode(*args))  # type: ignore[misc]
+        measured[f"{batch} x {length} tokens"] = timed(lambda args=(tokens, mask): encode(*args))  # type: ignore[misc]
     return measured
 
 
@@ -134,8 +134,9 @@ def in_new_process(f: Callable[..., Any], *args: Any) -> tuple[Any, int]:
         return process.submit(_with_peak, f, *args).result()
 
 
-def _compare(model: str, libraries: Sequence[str]) -> None:
-    runs = [in_new_process(_MODELS[model][0], library) for library in libraries]
+def compare(model: str, cases: Callable[[str], Measured], libraries: Sequence[str]) -> None:
+    """Prints a table of the cases, with each library in a process of its own, and checks that they agree."""
+    runs = [in_new_process(cases, library) for library in libraries]
     report.header(model, *libraries, *(f"vs {peer}" for peer in libraries[1:]))
     for case, (own, result) in runs[0][0].items():
         times = [measured[case][0] for measured, _ in runs]
@@ -152,7 +153,7 @@ def main(arguments: Sequence[str] = ()) -> None:
     for model in arguments[:1] or _MODELS:
         if model not in _MODELS:
             sys.exit(__doc__)
-        _compare(model, arguments[1:] or _MODELS[model][1])
+        compare(model, _MODELS[model][0], arguments[1:] or _MODELS[model][1])
 
 
 if __name__ == "__main__":
