@@ -38,7 +38,26 @@ pub(crate) unsafe fn copy<S: Isa, X: Source>(block: &Block<X::Wide>) {
                     let (i, j) = (i as isize, j as isize);
                     (from.offset(i * x.from + j * y.from), to.offset(i * x.to + j * y.to))
                 };
-                if y.to == 1 && y.from == 1 {
+                let is_short = y.len < 4 && x.len > y.len;
+                if y.to == 1 && y.from == 1 && y.len.is_multiple_of(2 * lanes) && !add {
+                    for i in 0..x.len {
+                        let ((from, to), mut j) = (at(i, 0), 0);
+                        while j < y.len {
+                            X::Wide::store(simd, to.add(j), None, false, X::load(simd, from.add(j), None));
+                            // This too keeps the compiler from calling memcpy.
+                            std::hint::black_box(());
+                            let next = j + lanes;
+                            X::Wide::store(
+                                simd,
+                                to.add(next),
+                                None,
+                                false,
+                                X::load(simd, from.add(next), None),
+                            );
+                            j += 2 * lanes;
+                        }
+                    }
+                } else if y.to == 1 && y.from == 1 && !is_short {
                     let (whole, rest) = (y.len / lanes * lanes, Some(y.len % lanes));
                     for i in 0..x.len {
                         let (from, to) = at(i, 0);
@@ -57,30 +76,35 @@ pub(crate) unsafe fn copy<S: Isa, X: Source>(block: &Block<X::Wide>) {
                             );
                         }
                     }
-                } else if y.to == 1 && y.from == 2 {
+                } else if y.to == 1 && y.from == 2 && !is_short {
                     for i in 0..x.len {
                         for j in (0..y.len).step_by(lanes) {
                             let ((from, to), len) = (at(i, j), (y.len - j).min(lanes));
                             X::Wide::store(simd, to, Some(len), add, evens(simd, from, len));
                         }
                     }
-                } else if y.to == 1 && x.from == 1 && x.len.min(lanes) * y.len.min(lanes) >= 2 * lanes {
+                } else if y.to == 1
+                    && (x.from == 1 || x.from == 2 && !is_short)
+                    && x.len.min(lanes) * y.len.min(lanes) >= 2 * lanes
+                {
                     for j in (0..y.len).step_by(lanes) {
                         for i in (0..x.len).step_by(lanes) {
                             let (size, steps) =
                                 ([(x.len - i).min(lanes), (y.len - j).min(lanes)], [y.from, x.to]);
-                            if size == [lanes; 2] && !add {
-                                transpose(simd, at(i, j), steps, None, false);
+                            if size == [lanes; 2] && !add && x.from == 1 {
+                                transpose(simd, at(i, j), steps, None, [false; 2]);
                             } else {
-                                transpose(simd, at(i, j), steps, Some(size), add);
+                                transpose(simd, at(i, j), steps, Some(size), [add, x.from == 2]);
                             }
                         }
                     }
                 } else {
-                    for i in 0..x.len {
-                        for j in 0..y.len {
-                            let (from, to) = at(i, j);
+                    let (x, y) = if is_short { (y, x) } else { (x, y) };
+                    for i in 0..x.len as isize {
+                        let (mut from, mut to) = (from.offset(i * x.from), to.offset(i * x.to));
+                        for _ in 0..y.len {
                             *to = if add { *to + (*from).widen() } else { (*from).widen() };
+                            (from, to) = (from.wrapping_offset(y.from), to.wrapping_offset(y.to));
                         }
                     }
                 }
@@ -104,14 +128,15 @@ pub(crate) unsafe fn evens<S: Isa, X: Source>(simd: S, from: *const X, len: usiz
     pair[0]
 }
 
-/// Transposes a square of vectors, or only `size[1]` rows of `size[0]` lanes.
+/// Transposes a square of vectors, or only `size[1]` rows of `size[0]` lanes. With `skips`, it reads every other
+/// element.
 #[inline(always)]
 unsafe fn transpose<S: Isa, X: Source>(
     simd: S,
     (from, to): (*const X, *mut X::Wide),
     steps: [isize; 2],
     size: Option<[usize; 2]>,
-    add: bool,
+    [add, skips]: [bool; 2],
 ) {
     /// A perfect shuffle. As many of them as a lane's number has bits make a transpose.
     #[inline(always)]
@@ -131,11 +156,15 @@ unsafe fn transpose<S: Isa, X: Source>(
     unsafe {
         for j in 0..lanes {
             if j < height {
-                rows[j] = X::load(simd, from.offset(j as isize * steps[0]), size.and(Some(width)));
+                let from = from.offset(j as isize * steps[0]);
+                rows[j] =
+                    if skips { evens(simd, from, width) } else { X::load(simd, from, size.and(Some(width))) };
             }
         }
-        rows = shuffle::<S, X::Wide>(simd, shuffle::<S, X::Wide>(simd, rows, 1), 2);
-        rows = shuffle::<S, X::Wide>(simd, shuffle::<S, X::Wide>(simd, rows, 4), 8);
+        if X::Wide::WORDS > 1 || !simd.transpose_words(&mut rows) {
+            rows = shuffle::<S, X::Wide>(simd, shuffle::<S, X::Wide>(simd, rows, 1), 2);
+            rows = shuffle::<S, X::Wide>(simd, shuffle::<S, X::Wide>(simd, rows, 4), 8);
+        }
         for i in 0..lanes {
             if i < width {
                 X::Wide::store(simd, to.offset(i as isize * steps[1]), size.and(Some(height)), add, rows[i]);

@@ -83,6 +83,12 @@ pub(crate) trait Isa: Simd {
         sums[0]
     }
 
+    /// Transposes a square of words and says so, if this set has a faster way than zips.
+    #[inline(always)]
+    fn transpose_words(self, _rows: &mut [Self::u32s; MAX_LANES]) -> bool {
+        false
+    }
+
     /// Asks for a cache line that is about to be read. Any address will do.
     #[inline(always)]
     fn prefetch_near<T>(self, _address: *const T) {
@@ -190,6 +196,26 @@ mod x86 {
                     _ => self.avx2._mm256_maskstore_epi32(to.cast(), first(self, words), cast(vector)),
                 }
             }
+        }
+
+        /// Shuffles across the halves of a vector are slow, so only the last step has them.
+        #[inline(always)]
+        fn transpose_words(self, rows: &mut [Self::u32s; MAX_LANES]) -> bool {
+            let (x86, mut quarters) = (self.avx2, [cast(rows[0]); 8]);
+            for half in [0, 4] {
+                let [a, b, c, d] = cast([rows[half], rows[half + 1], rows[half + 2], rows[half + 3]]);
+                let low = [x86._mm256_unpacklo_epi32(a, b), x86._mm256_unpacklo_epi32(c, d)];
+                let high = [x86._mm256_unpackhi_epi32(a, b), x86._mm256_unpackhi_epi32(c, d)];
+                for (i, [a, b]) in [(0, low), (2, high)] {
+                    quarters[half + i] = x86._mm256_unpacklo_epi64(a, b);
+                    quarters[half + i + 1] = x86._mm256_unpackhi_epi64(a, b);
+                }
+            }
+            for i in 0..4 {
+                rows[i] = cast(x86._mm256_permute2x128_si256::<0x20>(quarters[i], quarters[i + 4]));
+                rows[i + 4] = cast(x86._mm256_permute2x128_si256::<0x31>(quarters[i], quarters[i + 4]));
+            }
+            true
         }
 
         #[inline(always)]
