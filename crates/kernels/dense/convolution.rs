@@ -2,8 +2,9 @@
 
 use crate::nest::{A, B, Loop, Nest, OUT, shifted};
 use crate::padding::Padding;
-use crate::phase::{Phase, Slide, span};
-use crate::{Element, OutOfMemory, Product, Scratch, View, all_finite};
+use crate::phase::{Phase, Slide, join, span};
+use crate::winograd::Winograd;
+use crate::{Element, Epilogue, OutOfMemory, Product, Scratch, View, all_finite};
 
 /// Which input axis is cut into groups, each of which feeds its own share of the output features.
 #[derive(Clone, Copy, Debug)]
@@ -48,22 +49,39 @@ impl Pieces {
         self.0.iter().map(|(product, _)| product.cost() + 4000.0).sum()
     }
 
-    fn run(&self, input: &[u8], kernel: &[u8], out: &mut [u8]) -> Result<(), OutOfMemory> {
-        // SAFETY: the result is borrowed whole.
-        self.0
-            .iter()
-            .try_for_each(|(product, add)| unsafe { product.run_shared(input, kernel, out, [0; 3], *add) })
+    /// Whether each piece can hand its tiles to an epilogue, and none adds to them later.
+    fn finish_tiles(&self) -> bool {
+        self.0.iter().all(|(product, adds)| product.finishes_tiles() && !adds)
+    }
+
+    /// Says whether it called the epilogue.
+    fn run(
+        &self,
+        [input, kernel]: [&[u8]; 2],
+        out: &mut [u8],
+        epilogue: Option<Epilogue>,
+    ) -> Result<bool, OutOfMemory> {
+        let epilogue = epilogue.filter(|_| self.finish_tiles());
+        for (product, add) in &self.0 {
+            // SAFETY: the result is borrowed whole.
+            unsafe { product.run_shared_then(input, kernel, out, [0; 3], *add, epilogue)? };
+        }
+        Ok(epilogue.is_some())
     }
 }
 
 /// A planned convolution.
 pub struct Convolution {
     operands: [Element; 2],
+    /// About how many cycles its products take on one core.
+    cost: f32,
     /// The copy of the input that `pieces` read, if the windows reach past its edges.
     padding: Option<Padding>,
     pieces: Pieces,
     /// Pieces that leave the padding out and so need no copy, if they are faster.
     clipped: Option<Pieces>,
+    /// A way with fewer multiplications, which is tried first.
+    winograd: Option<Box<Winograd>>,
 }
 
 impl Convolution {
@@ -75,25 +93,49 @@ impl Convolution {
         slides: &[Slide],
         groups: Groups,
     ) -> Result<Convolution, OutOfMemory> {
-        let [input, kernel, output] = views;
-        let unpadded = |pieces| Convolution { operands, padding: None, pieces, clipped: None };
+        let [_, kernel, output] = views;
         if output.size() == 0 {
-            return Ok(unpadded(Pieces(Vec::new())));
+            return Ok(Convolution::unpadded(operands, Pieces(Vec::new())));
         }
-        let phases: Vec<_> = (2..)
+        let apart: Vec<_> = (2..)
             .zip(slides)
             .map(|(axis, slide)| slide.phases(kernel.shape[axis], output.shape[axis]))
             .collect();
+        let joined: Vec<_> = apart.iter().map(|phases| join(phases)).collect();
+        let count = |phases: &[Vec<Phase>]| phases.iter().map(Vec::len).fold(1, usize::saturating_mul);
+        let mut best = Convolution::direct(operands, views, groups, &joined)?;
+        if (count(&joined) + 1..=MOST_PIECES).contains(&count(&apart)) {
+            let other = Convolution::direct(operands, views, groups, &apart)?;
+            best = if other.cost < best.cost { other } else { best };
+        }
+        if operands == [Element::F32; 2] && matches!(groups, Groups::Features(1)) {
+            best.winograd = Winograd::new(views, slides, best.cost).map(Box::new);
+        }
+        Ok(best)
+    }
+
+    fn unpadded(operands: [Element; 2], pieces: Pieces) -> Convolution {
+        Convolution { operands, cost: pieces.cost(), padding: None, pieces, clipped: None, winograd: None }
+    }
+
+    /// The plan with a product for each combination of the axes' phases.
+    fn direct(
+        operands: [Element; 2],
+        views: [&View; 3],
+        groups: Groups,
+        phases: &[Vec<Phase>],
+    ) -> Result<Convolution, OutOfMemory> {
+        let [input, kernel, output] = views;
         let in_place =
-            |phases: &[Vec<Phase>]| Pieces::new(operands, views, groups, phases, &vec![0; slides.len()]);
+            |phases: &[Vec<Phase>]| Pieces::new(operands, views, groups, phases, &vec![0; phases.len()]);
         let whole = input.shape[..2].iter().map(|&n| (0, n));
         let spans: Vec<(isize, usize)> = whole.chain(phases.iter().map(|phases| span(phases))).collect();
         if spans.iter().zip(&input.shape).all(|(&(first, len), &n)| first >= 0 && first as usize + len <= n) {
-            return Ok(unpadded(in_place(&phases)));
+            return Ok(Convolution::unpadded(operands, in_place(phases)));
         }
         let padding = Padding::new(input, &spans)?;
         let origins: Vec<isize> = spans[2..].iter().map(|span| span.0).collect();
-        let pieces = Pieces::new(operands, [&padding.view, kernel, output], groups, &phases, &origins);
+        let pieces = Pieces::new(operands, [&padding.view, kernel, output], groups, phases, &origins);
         let copying = (padding.view.size() * operands[A].size()) as f32 * 0.12;
         let clip = |(phases, &len): (&Vec<Phase>, &usize)| {
             phases
@@ -109,36 +151,45 @@ impl Convolution {
         let clipped = clipped
             .map(|phases| in_place(&phases))
             .filter(|clipped| clipped.cost() < pieces.cost() + copying);
-        Ok(Convolution { operands, padding: Some(padding), pieces, clipped })
+        let cost = clipped.as_ref().map_or(pieces.cost() + copying, Pieces::cost);
+        Ok(Convolution { operands, cost, padding: Some(padding), pieces, clipped, winograd: None })
     }
 
-    /// Says whether it called the epilogue, as [`Product::run_then`] does.
+    pub fn run(&self, input: &[u8], kernel: &[u8], out: &mut [u8]) -> Result<(), OutOfMemory> {
+        self.run_then(input, kernel, out, None).map(drop)
+    }
+
+    /// Says whether it called the epilogue, as [`Product::run_then`] does. A result may be written afresh after
+    /// the epilogue has seen it, and is then handed over again.
     pub fn run_then(
         &self,
         input: &[u8],
         kernel: &[u8],
         out: &mut [u8],
-        _: Option<crate::Epilogue>,
+        epilogue: Option<Epilogue>,
     ) -> Result<bool, OutOfMemory> {
-        self.run(input, kernel, out).map(|()| false)
-    }
-
-    pub fn run(&self, input: &[u8], kernel: &[u8], out: &mut [u8]) -> Result<(), OutOfMemory> {
-        let Some(padding) = &self.padding else { return self.pieces.run(input, kernel, out) };
+        if let Some(winograd) = &self.winograd
+            && let Some(finished) = winograd.run(input, kernel, out, epilogue)?
+        {
+            return Ok(finished);
+        }
+        let Some(padding) = &self.padding else { return self.pieces.run([input, kernel], out, epilogue) };
+        // Padding times an infinity or a NaN is not zero. Either would show in the kernel and in the result.
         if let Some(clipped) = &self.clipped {
-            clipped.run(input, kernel, out)?;
-            // Padding times an infinity or a NaN is not zero. Either would show in the kernel and in the result.
             let element = self.operands[B];
-            let (element, smaller) =
-                if kernel.len() < out.len() { (element, kernel) } else { (element.sum(), &*out) };
-            if all_finite(element, smaller) {
-                return Ok(());
+            if kernel.len() >= out.len() {
+                clipped.run([input, kernel], out, None)?;
+                if all_finite(element.sum(), out) {
+                    return Ok(false);
+                }
+            } else if all_finite(element, kernel) {
+                return clipped.run([input, kernel], out, epilogue);
             }
         }
         let size = self.operands[A].size();
         let mut padded = Scratch::new(padding.view.size() * size)?;
         padding.run(input, size, padded.bytes());
-        self.pieces.run(padded.bytes(), kernel, out)
+        self.pieces.run([padded.bytes(), kernel], out, epilogue)
     }
 }
 

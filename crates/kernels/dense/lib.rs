@@ -34,6 +34,7 @@ mod tile;
 mod tiny;
 mod vector;
 mod view;
+mod winograd;
 mod words;
 mod worker;
 

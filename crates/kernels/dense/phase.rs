@@ -1,6 +1,6 @@
 //! Cuts one axis of a convolution into pieces that are plain loops: a window's taps and its positions.
 
-use crate::nest::{A, Loop, shifted};
+use crate::nest::{A, B, Loop, OUT, shifted};
 
 /// The most border pieces that an axis is cut into.
 const MOST_BORDERS: usize = 8;
@@ -20,8 +20,8 @@ pub struct Slide {
 pub(crate) struct Phase {
     /// The first indices in the input, the kernel and the output.
     pub first: [isize; 3],
-    /// The positions, and the taps.
-    pub loops: [Loop; 2],
+    /// The positions, the taps, and the neighbouring phases that read the same inputs with other taps.
+    pub loops: [Loop; 3],
     /// Whether an earlier phase has begun the same results.
     pub adds: bool,
 }
@@ -48,6 +48,7 @@ impl Slide {
             let loops = [
                 every((positions - position).div_ceil(period), [stride / gcd(stride, holes), 0, period]),
                 every(taps, [spacing / gcd(spacing, holes), tap_period, 0]),
+                every(1, [0; 3]),
             ];
             Phase {
                 first: [input as isize, tap.unwrap_or(0) as isize, position as isize],
@@ -91,6 +92,24 @@ impl Phase {
         };
         std::iter::once(middle.clone()).chain(borders).map(piece).collect()
     }
+}
+
+/// Makes one phase of each run that reads the same inputs, so that a long stride gives a product columns to
+/// work on, and not many thin products.
+pub(crate) fn join(phases: &[Phase]) -> Vec<Phase> {
+    let mut joined = phases.to_vec();
+    joined.dedup_by(|next, run| {
+        let Loop { len, mut steps } = run.loops[2];
+        if len == 1 {
+            steps = [0, next.first[B] - run.first[B], next.first[OUT] - run.first[OUT]];
+        }
+        let joins = next.loops[..2] == run.loops[..2] && next.first == shifted(run.first, steps, len);
+        if joins {
+            run.loops[2] = Loop { len: len + 1, steps };
+        }
+        joins
+    });
+    joined
 }
 
 /// The first index and the number of input elements that the phases of an axis read.

@@ -22,6 +22,20 @@ impl View {
         self.shape.iter().product()
     }
 
+    /// Where an element lies.
+    #[inline]
+    pub(crate) fn offset(&self, index: &[usize]) -> isize {
+        index.iter().zip(&self.strides).fold(self.start, |at, (&i, stride)| at + i as isize * stride)
+    }
+
+    /// Whether all of a view that has elements lies in a buffer of `len`.
+    pub(crate) fn fits(&self, len: usize) -> bool {
+        let reaches = self.shape.iter().zip(&self.strides).map(|(&n, stride)| (n as isize - 1) * stride);
+        let (low, high) =
+            reaches.fold((self.start, self.start), |(low, high), r| (low + r.min(0), high + r.max(0)));
+        low >= 0 && (high as usize) < len
+    }
+
     /// The view whose axis `i` is this one's axis `axes[i]`.
     pub fn pick(&self, axes: &[usize]) -> View {
         View {
