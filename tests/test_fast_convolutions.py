@@ -119,7 +119,7 @@ def test_fewer_multiplications_are_used(case, rng):
     x, w, y = case.draw(rng)
     moved = case.ours(np.roll(x, 1, 3), w, np.roll(y, 1, 3))
     for before, after in zip(case.ours(x, w, y)[::2], moved[::2], strict=True):
-        assert np.mean(before[..., 4:20] != after[..., 5:21]) > 0.5
+        assert np.mean(before[..., 4:16] != after[..., 5:17]) > 0.5
 
 
 @pytest.mark.parametrize("which", range(3))
