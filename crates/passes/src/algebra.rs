@@ -1,7 +1,7 @@
 //! Identities of elementwise ops that hold for every input.
 
 use super::rewriter::{Replaced, Rewriter};
-use tenzr_ir::{Binary, DType, Kind, Op, Scalar, Type, Unary, Value, Values};
+use tenzr_ir::{Binary, Comparison, DType, Kind, Op, Scalar, Type, Unary, Value, Values};
 
 /// Whether `x op number` is always `x`. Adding `0.0` is no identity: it turns `-0.0` into `0.0`.
 /// Nor is a complex product with one, where an infinite part makes the other NaN.
@@ -60,6 +60,38 @@ impl Rewriter {
             Op::Select if inputs[1] == inputs[2] => Some(inputs[1]),
             _ => None,
         }
+    }
+
+    /// `x` and `n`, if the op is the last of `x % n` for integers and a constant `n > 0`.
+    pub fn modulo(&self, op: &Op, inputs: &[Value]) -> Option<(Value, i128)> {
+        let (Op::Binary(Binary::Add), &[rest, lift]) = (op, inputs) else { return None };
+        let (Op::Binary(Binary::Rem), &[x, divisor]) = self.source(rest)? else { return None };
+        let (Op::Select, &[is_negative, added, zero]) = self.source(lift)? else { return None };
+        let Scalar::Int(n @ 1..) = self.number(divisor)? else { return None };
+        let tests_sign = self.source(is_negative)? == (&Op::Compare(Comparison::Lt), &[rest, zero][..]);
+        (tests_sign && added == divisor && matches!(self.number(zero)?, Scalar::Int(0))).then_some((x, n))
+    }
+
+    /// Replaces a division by a power of two with an op that is much quicker, and as exact.
+    pub fn without_division(&mut self, op: &Op, inputs: &[Value], ty: &Type) -> Replaced {
+        let mask = |x: Value, n: i128| (n.count_ones() == 1).then_some((Binary::And, x, Scalar::Int(n - 1)));
+        let is_natural = || self.ranges[inputs[0].index()].0 >= 0;
+        let quicker = match (op, inputs.get(1).and_then(|&divisor| self.number(divisor))) {
+            (Op::Binary(Binary::Rem), Some(Scalar::Int(n @ 1..))) if is_natural() => mask(inputs[0], n),
+            (Op::Binary(Binary::Div), Some(Scalar::Int(n @ 1..))) if is_natural() && n.count_ones() == 1 => {
+                Some((Binary::Shr, inputs[0], Scalar::Int(n.ilog2().into())))
+            }
+            (Op::Binary(Binary::Div), Some(Scalar::Float(n)))
+                if matches!(ty.dtype, DType::F32 | DType::F64) =>
+            {
+                let is_power = n.to_bits() << 12 == 0 && (1e-30..1e30).contains(&n.abs());
+                is_power.then_some((Binary::Mul, inputs[0], Scalar::Float(1.0 / n)))
+            }
+            _ => self.modulo(op, inputs).and_then(|(x, n)| mask(x, n)),
+        };
+        let Some((op, x, number)) = quicker.filter(|_| ty.dtype.bits() >= 8) else { return Ok(None) };
+        let constant = self.full(ty, number)?;
+        self.add(Op::Binary(op), &[x, constant]).map(Some)
     }
 
     /// Applies the op to the small arrays, and broadcasts the result, if all its inputs are broadcast alike.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::rewriter::Rewriter;
-use tenzr_ir::{Graph, Node, Op, Region, Value, Values};
+use tenzr_ir::{Graph, Node, Op, Region, Shape, Value, Values};
 
 /// A result that is larger than its inputs leaves a loop only up to this size, since it then stays in memory.
 const GROWN_ELEMENTS: usize = 1 << 16;
@@ -64,6 +64,7 @@ impl Rewriter {
         let mut outside = Vec::with_capacity(N);
         for graph in regions {
             let (mut values, stays) = (fixed.to_vec(), dequantising(graph, fixed));
+            let mut checks = FxHashMap::default();
             for node in graph.nodes() {
                 match node.inputs.iter().map(|v| values[v.index()]).collect::<Option<Values>>() {
                     Some(inputs) if can_leave(graph, node) && !node.results().any(|v| stays[v.index()]) => {
@@ -74,28 +75,52 @@ impl Rewriter {
                         };
                         values.extend(results.into_iter().map(Some));
                     }
+                    Some(inputs) if matches!(node.op, Op::Check(_)) && self.ty(inputs[0]).size() > 1 => {
+                        self.loc = node.loc;
+                        checks.insert(node.inputs[0], self.first_failure(&inputs)?);
+                    }
                     _ => values.extend(node.results().map(|_| None)),
                 }
             }
             // Every fixed value is passed in. Pruning removes those that the loop does not use.
-            for &value in values.iter().flatten() {
+            let verdicts = graph.nodes().iter().filter_map(|node| checks.get(node.inputs.first()?)).flatten();
+            for &value in values.iter().flatten().chain(verdicts) {
                 positions.entry(value).or_insert_with(|| {
                     consts.push(value);
                     Value(consts.len() as u32 - 1)
                 });
             }
-            outside.push(values);
+            outside.push((values, checks));
         }
         self.loc = loc;
         let rebuilt = std::array::from_fn(|i| {
-            let passed = |v: Value| outside[i][v.index()].map(|outer| positions[&outer]);
-            self.remainder(regions[i], &consts, passed).into()
+            let passed = |v: Value| outside[i].0[v.index()].map(|outer| positions[&outer]);
+            let verdict = |v: Value| outside[i].1.get(&v).map(|outer| outer.map(|outer| positions[&outer]));
+            self.remainder(regions[i], &consts, passed, verdict).into()
         });
         Ok((consts, rebuilt))
     }
 
-    /// The region without the nodes whose results are `passed` in as constants.
-    fn remainder(&self, graph: &Graph, consts: &[Value], passed: impl Fn(Value) -> Option<Value>) -> Graph {
+    /// The first lane of a check that fails, or else one that passes. The loop then checks only that, as it did all.
+    fn first_failure(&mut self, lanes: &[Value]) -> Result<[Value; 2]> {
+        let flat = Op::Reshape(Shape::from_slice(&[self.ty(lanes[0]).size()]));
+        let [failed, details] = [self.add(flat.clone(), &lanes[..1])?, self.add(flat, &lanes[1..])?];
+        let first = self.add(Op::ArgReduce { max: true, axis: 0 }, &[failed])?;
+        let mut pick = |x: Value| {
+            let lane = self.add(Op::DynamicSlice(Shape::from_slice(&[1])), &[x, first])?;
+            self.add(Op::Reshape(Shape::new()), &[lane])
+        };
+        Ok([pick(failed)?, pick(details)?])
+    }
+
+    /// The region without the nodes whose results are `passed` in as constants. A check may have its `verdict` so.
+    fn remainder(
+        &self,
+        graph: &Graph,
+        consts: &[Value],
+        passed: impl Fn(Value) -> Option<Value>,
+        verdict: impl Fn(Value) -> Option<[Value; 2]>,
+    ) -> Graph {
         let varying = graph.inputs().filter(|&v| passed(v).is_none()).map(|v| graph.ty(v));
         let mut rest = Graph::new(consts.iter().map(|&v| self.ty(v)).chain(varying).cloned());
         let mut own = (consts.len() as u32..).map(Value);
@@ -105,6 +130,10 @@ impl Rewriter {
             let moved = node.results().len() > 0 && passed(node.result()).is_some();
             if moved && !is_cheap(&node.op) {
                 values.extend(node.results().filter_map(&passed));
+            } else if let Op::Check(_) = node.op
+                && let Some(lane) = verdict(node.inputs[0])
+            {
+                rest.push_typed(node.op.clone(), &lane, [], node.loc);
             } else {
                 let inputs: Values = node.inputs.iter().map(|v| values[v.index()]).collect();
                 let types = node.results().map(|v| graph.ty(v).clone());

@@ -13,6 +13,9 @@ impl Rewriter {
         if ty.dtype.is_inexact() || !op.regions().is_empty() {
             return range::whole(ty.dtype);
         }
+        if let Some((_, n)) = self.modulo(op, inputs) {
+            return (0, n - 1);
+        }
         let types: SmallVec<[&Type; 4]> = inputs.iter().map(|&value| self.ty(value)).collect();
         range::of_result(op, result, ty.dtype, &types, |i| self.ranges[inputs[i].index()])
     }

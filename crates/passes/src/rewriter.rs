@@ -124,7 +124,10 @@ impl Rewriter {
         if let Some(result) = self.by_range(op, inputs, ty)? {
             return Ok(Some(result));
         }
-        match self.by_identity(op, inputs, ty) {
+        if let Some(result) = self.by_identity(op, inputs, ty) {
+            return Ok(Some(result));
+        }
+        match self.without_division(op, inputs, ty)? {
             Some(result) => Ok(Some(result)),
             None => self.before_broadcast(op, inputs, ty),
         }
