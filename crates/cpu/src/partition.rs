@@ -122,9 +122,10 @@ fn cut(graph: Graph, in_loop: bool) -> Result<Graph> {
             Ok(())
         })?;
     }
-    // A compiled loop has small arrays in registers, so it gains nothing from fusing them.
-    let least = if in_loop { loops::REGISTER_ELEMENTS + 1 } else { 1 };
-    let graph = fused::select_above(evaluate::select(fused::expand(dense::select(graph, least)?)), least);
+    // A compiled loop has the smallest arrays in registers, so it gains nothing from fusing them.
+    let [product, least] =
+        [loops::REGISTER_ELEMENTS, loops::SCALAR_ELEMENTS].map(|most| if in_loop { most + 1 } else { 1 });
+    let graph = fused::select_above(evaluate::select(fused::expand(dense::select(graph, product)?)), least);
     let graph = dense::join_epilogues(graph);
     Ok(evaluate::join_pipelines(if in_loop {
         fuse_constant_powers(graph)

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use tenzr_elementwise::{Func, Lane};
 use tenzr_simd::pool;
 
+use crate::calls::TileCall;
 use crate::layout::unroll_for_tiles;
 use crate::memory::Memory;
 use crate::merge::merge_around;
@@ -75,6 +76,14 @@ impl FusedKernel {
     /// The bytes of scratch memory that [`FusedKernel::call`] needs; none if the work is too large for that.
     pub fn direct_scratch(&self) -> Option<usize> {
         self.serial.map(|bytes| self.shared + bytes)
+    }
+
+    /// The calls that do the same as [`FusedKernel::call`], on the same scratch memory, if nothing else is needed.
+    pub fn calls(&self) -> Option<Vec<TileCall>> {
+        self.serial?;
+        let nests =
+            self.phases.iter().flat_map(|phase| phase.nests.iter().map(move |nest| (nest, phase.locals)));
+        nests.map(|(nest, locals)| nest.call(self.shared, self.shared + locals)).collect()
     }
 
     /// Runs small work on this thread, with no checks and no allocation. Compiled loops call it.

@@ -14,6 +14,7 @@
 
 mod affine;
 mod boxes;
+mod calls;
 mod cluster;
 mod interpret;
 #[cfg(target_arch = "x86_64")]
@@ -34,6 +35,7 @@ mod tiled;
 
 pub use affine::{Affine, Shift};
 pub use boxes::BoxKernel;
+pub use calls::{Start, TileCall, TileOperand};
 pub use kernel::FusedKernel;
 pub use layout::cost;
 pub use merge::merge;

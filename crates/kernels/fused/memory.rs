@@ -19,9 +19,9 @@ pub enum Base {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     pub base: Base,
-    offset: isize,
+    pub offset: isize,
     /// For each shift, where its scalar lies, its greatest value and its bytes.
-    shifts: Box<[(Base, i64, isize)]>,
+    pub shifts: Box<[(Base, i64, isize)]>,
 }
 
 impl Origin {

@@ -159,6 +159,15 @@ impl TileKernel {
         }
     }
 
+    /// The address of its machine code, if it has any.
+    pub fn entry(&self) -> Option<*const ()> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            TileKernel::Machine(code) => Some(code.entry()),
+            TileKernel::Interpreted(_) => None,
+        }
+    }
+
     /// Runs a tile that is not empty, and leaves `slots` unspecified.
     ///
     /// # Safety

@@ -4,7 +4,9 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use smallvec::SmallVec;
+use tenzr_elementwise::Func;
 
+use crate::calls::{TileCall, TileOperand};
 use crate::layout::{LANES, Layout};
 use crate::memory::{Base, Memory};
 use crate::nest::Dims;
@@ -15,6 +17,10 @@ use crate::tile::{Tile, fill_identity};
 /// The most terms that a kernel folds in one call, along a row and down a column. It bounds a sum's error.
 const FOLDED_COLUMNS: usize = 4096;
 const FOLDED_ROWS: usize = 256;
+
+/// A program of more steps may have too few copies of its body to split a row's sum among, and so takes fewer terms.
+const LIGHT_STEPS: usize = 24;
+const HEAVY_FOLDED_COLUMNS: usize = 1024;
 
 /// The bytes of all the packed operands of a tile.
 const PACKED_BYTES: usize = 16 << 10;
@@ -47,8 +53,8 @@ pub struct TiledNest {
     kernel: TileKernel,
     /// If the whole nest is one tile with no fold to stage, what to do for each port.
     quick: Option<Vec<Prepared>>,
-    /// The ports of such a nest that are copied out afterward.
-    scattered: Vec<usize>,
+    /// The ports of such a nest that are copied out afterward, with their rows.
+    scattered: Vec<(usize, usize)>,
     /// Whether any port is not `Direct`.
     staged: bool,
     /// Whether a fold down columns may write past the end of a row.
@@ -68,7 +74,12 @@ impl TiledNest {
     ) -> TiledNest {
         let (nest, axes) = (&layout.nest, [layout.row, layout.vector]);
         let Ports { mut ports, mut operands, steps, .. } = Ports::new(layout, base, hints);
-        let tile = tile_shape(&ports, axes, axes.map(|axis| nest.dims[axis]));
+        let mut tile = tile_shape(&ports, axes, axes.map(|axis| nest.dims[axis]));
+        if steps.len() > LIGHT_STEPS
+            && ports.iter().any(|port| matches!(port.mode, Mode::FoldRow(folder) if folder.func == Func::Add))
+        {
+            tile[1] = tile[1].min(HEAVY_FOLDED_COLUMNS);
+        }
         let (mut spare, mut largest) = (0, 0);
         for port in &mut ports {
             let padded = tile[1].next_multiple_of(LANES);
@@ -88,7 +99,7 @@ impl TiledNest {
             .expect("the rows divide the nest");
         let in_place = nest.loads().any(|(buffer, _)| nest.stores().any(|(other, _)| other == buffer));
         // The order of a fold must not depend on the threads. Blocks may, but not where they could cut a fold's row.
-        let is_uncut = leading <= axes[1] || rows == 1 || (block >= rows && tile[1] == nest.size());
+        let is_uncut = leading <= axes[1] || rows == 1 || (block >= rows && tile[0] * tile[1] == nest.size());
         let whole_rows = tile[1] == nest.dims[axes[1]] && is_uncut;
         let (per_row, frame) = (points(leading) / rows, spare + 2 * largest + 64);
         let is_short = whole_rows && tile[1] <= FRESH && steps.len() <= FRESH_STEPS;
@@ -97,9 +108,7 @@ impl TiledNest {
             let (step, staged, gathered) = match port.mode {
                 Mode::Direct => (down, false, 0),
                 Mode::FoldRow(_) if down != 0 || tile[0] == 1 => (down, false, 0),
-                Mode::FoldColumns(_) if is_short && port.strides[axes[1]] == port.size as isize => {
-                    (0, false, 0)
-                }
+                Mode::FoldColumns(_) if is_short => (0, port.strides[axes[1]] != port.size as isize, 0),
                 Mode::Gather if down == 0 => (0, true, 1),
                 Mode::Gather => (packed, true, tile[0]),
                 Mode::Scatter(None) => (packed, true, 0),
@@ -114,7 +123,12 @@ impl TiledNest {
         }
         let [rows, columns] = tile;
         let kernel = TileKernel::new(Program { steps, ports: operands, rows, columns, whole_rows, in_place });
-        let scattered = (0..ports.len()).filter(|&i| matches!(ports[i].mode, Mode::Scatter(_))).collect();
+        let written = |(index, (port, prepared)): (usize, (&Port, &Prepared))| match port.mode {
+            Mode::Scatter(_) => Some((index, rows)),
+            Mode::FoldColumns(_) if prepared.staged => Some((index, 1)),
+            _ => None,
+        };
+        let scattered = ports.iter().zip(quick.iter().flatten()).enumerate().filter_map(written).collect();
         TiledNest {
             quick,
             scattered,
@@ -135,6 +149,21 @@ impl TiledNest {
     /// The bytes of scratch memory that a run needs.
     pub fn scratch(&self) -> usize {
         self.frame + self.kernel.scratch()
+    }
+
+    /// The whole nest as one call, if it stages nothing. The phase's temporaries and then its own scratch memory lie at
+    /// these offsets.
+    pub fn call(&self, locals: usize, scratch: usize) -> Option<TileCall> {
+        let operand = |(port, prepared): (&Port, &Prepared)| {
+            (!prepared.staged).then(|| TileOperand::new(&port.origin, prepared.step, locals))
+        };
+        let operands = self.ports.iter().zip(self.quick.as_ref()?).map(operand).collect::<Option<_>>()?;
+        Some(TileCall {
+            entry: self.kernel.entry()?,
+            operands,
+            shape: self.tile,
+            frame: scratch + self.frame,
+        })
     }
 
     /// Runs all the rows of a phase that has one task. It has the contract of [`TiledNest::run`].
@@ -161,8 +190,8 @@ impl TiledNest {
             }
             let slots = std::slice::from_raw_parts_mut(slots.as_mut_ptr().cast(), quick.len());
             self.kernel.run(slots, rows, columns, memory.scratch.add(self.frame));
-            for port in self.scattered.iter().map(|&index| &self.ports[index]) {
-                room(port).copy_to(own(port, memory.locate(&port.origin)), self.tile, port.size);
+            for (port, rows) in self.scattered.iter().map(|&(index, rows)| (&self.ports[index], rows)) {
+                room(port).copy_to(own(port, memory.locate(&port.origin)), [rows, columns], port.size);
             }
         }
     }

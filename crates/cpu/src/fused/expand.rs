@@ -1,7 +1,9 @@
 //! Spells out ops that regions cannot hold as ops that they can, where fusing them pays.
 
+use rustc_hash::FxHashMap;
+
 use super::writer::Writer;
-use super::{one_hot, products, searches};
+use super::{lookup, one_hot, products, searches};
 use tenzr_ir::{Graph, Op, Rebuild, Value, Values};
 
 /// Rewrites short products that touch `least` elements or more.
@@ -28,7 +30,8 @@ fn expand_chosen_products(graph: Graph, chosen: &[bool]) -> Graph {
     })
 }
 
-/// Rewrites checks of arrays, the positions of extremes, and gathers and scatters of one element in each row.
+/// Rewrites checks of arrays, the positions of extremes, gathers from narrow tables, and gathers and scatters of one
+/// element in each row.
 /// It runs before the kernels that would take those are chosen.
 pub fn expand(graph: Graph) -> Graph {
     let uses = graph.use_counts();
@@ -36,16 +39,46 @@ pub fn expand(graph: Graph) -> Graph {
         graph.nodes().iter().map(|node| one_hot::candidate(&graph, node, &uses)).collect();
     let nodes = graph.nodes().iter().zip(&free_axes);
     let chosen: Vec<bool> = nodes
-        .map(|(node, axis)| axis.is_some() || searches::is_worth_expanding(&graph, node, &uses))
+        .map(|(node, axis)| {
+            axis.is_some()
+                || searches::is_worth_expanding(&graph, node, &uses)
+                || lookup::is_worth_widening(&graph, node)
+        })
         .collect();
-    rewrite(graph, &chosen, |w, position, op, inputs| match *op {
+    let searches = graph
+        .nodes()
+        .iter()
+        .zip(&chosen)
+        .any(|(node, &chosen)| chosen && matches!(node.op, Op::ArgReduce { .. }));
+    let graph = rewrite(graph, &chosen, |w, position, op, inputs| match *op {
         Op::Check(_) => {
             w.check(op, [inputs[0], inputs[1]]);
             None
         }
         Op::ArgReduce { max, axis } => Some(w.position_of_extreme(max, axis, inputs[0])),
-        _ => free_axes[position].map(|axis| w.one_hot(op, inputs, axis)),
-    })
+        _ => Some(match free_axes[position] {
+            Some(axis) => w.one_hot(op, inputs, axis),
+            None => w.widened_gather(op, inputs),
+        }),
+    });
+    if searches { share_reductions(graph) } else { graph }
+}
+
+/// Keeps one of each set of equal reductions. A program that wants an extreme's position often wants its value too.
+fn share_reductions(graph: Graph) -> Graph {
+    let (mut rebuild, mut firsts) = (Rebuild::new(&graph, graph.inputs()), FxHashMap::default());
+    for node in graph.nodes() {
+        let first = matches!(node.op, Op::Reduce { .. })
+            .then(|| *firsts.entry((&node.op, node.inputs[0])).or_insert(node.result()));
+        match first.filter(|&first| first != node.result()) {
+            Some(first) => {
+                let shared = rebuild.names(&[first]);
+                rebuild.bind(node.results(), shared);
+            }
+            None => rebuild.copy(node),
+        }
+    }
+    rebuild.finish(&graph.outputs)
 }
 
 /// Replaces each chosen node by what `write` makes of its position, its op and its new inputs.

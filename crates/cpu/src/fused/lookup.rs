@@ -6,7 +6,34 @@ use tenzr_fused::{Affine, Id, Term};
 use super::arithmetic::convert;
 use super::inline::{Inliner, Obstacle};
 use super::position::{Indices, flatten};
-use tenzr_ir::{Indexing, Node, Value, other_axes};
+use super::support::{lane, suits_lookups};
+use super::writer::Writer;
+use tenzr_ir::{DType, Graph, Indexing, Node, Op, Value, Values, other_axes};
+
+/// Whether the node gathers from a table whose elements are too narrow for lookups, and so few that widening them all
+/// costs little.
+pub fn is_worth_widening(graph: &Graph, node: &Node) -> bool {
+    suits_lookups(graph, node) && {
+        let table = graph.ty(node.inputs[0]);
+        lane(table.dtype).is_some_and(|lane| lane.size() < 4)
+            && table.size() <= graph.ty(node.result()).size()
+    }
+}
+
+impl Writer<'_> {
+    /// Gathers the elements' bits from a copy of the table in 32-bit words.
+    pub fn widened_gather(&mut self, op: &Op, inputs: &[Value]) -> Value {
+        let (mut inputs, dtype) = (Values::from_slice(inputs), self.graph.ty(inputs[0]).dtype);
+        let bits = if dtype.is_narrow_float() { DType::U16 } else { dtype };
+        if bits != dtype {
+            inputs[0] = self.op(Op::Bitcast(bits), &inputs[..1]);
+        }
+        inputs[0] = self.convert(inputs[0], DType::I32);
+        let words = self.op(op.clone(), &inputs);
+        let narrow = self.convert(words, bits);
+        if bits == dtype { narrow } else { self.op(Op::Bitcast(dtype), &[narrow]) }
+    }
+}
 
 impl Inliner<'_> {
     /// The buffer in which an array lies, if it is a view of one, and its position there over its own axes.

@@ -12,6 +12,12 @@ const FEW: usize = 256;
 /// With this many rows, both passes run on a few rows at a time.
 const MANY_ROWS: usize = 8;
 
+/// Up to this many elements, the second pass finds an array in cache.
+const CACHED: usize = 1 << 15;
+
+/// An axis of at most this length is written out, so that both passes are one.
+const SHORT: usize = 8;
+
 /// The most nodes that are computed again to report a failed check.
 const MOST_REPEATED: usize = 32;
 
@@ -23,9 +29,11 @@ pub fn is_worth_expanding(graph: &Graph, node: &Node, uses: &[u32]) -> bool {
         Op::ArgReduce { axis, .. }
             if lane(ty.dtype).is_some() && ty.size() > 0 && ty.shape[axis] < 1 << 31 =>
         {
-            let computed =
-                uses[x.index()] == 1 && graph.producer(x).is_some_and(|node| node.op.is_elementwise());
-            ty.size() <= FEW || (computed && ty.shape[..axis].iter().product::<usize>() >= MANY_ROWS)
+            let computed = graph.producer(x).is_some_and(|node| node.op.is_elementwise());
+            let has_rows = ty.shape[..axis].iter().product::<usize>() >= MANY_ROWS;
+            ty.size() <= FEW
+                || ty.shape[axis] <= SHORT
+                || (computed && (ty.size() <= CACHED || (has_rows && uses[x.index()] == 1)))
         }
         _ => false,
     }

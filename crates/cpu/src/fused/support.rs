@@ -19,6 +19,14 @@ pub fn lane(dtype: DType) -> Option<Lane> {
     table::lane(dtype).filter(|_| !dtype.is_complex())
 }
 
+/// Whether the node is a gather that is best done element by element.
+pub fn suits_lookups(graph: &Graph, node: &Node) -> bool {
+    let Op::Gather(indexing) = &node.op else { return false };
+    let x = graph.ty(node.inputs[0]);
+    let run: usize = x.shape[indexing.axes[indexing.axes.len() - 1] + 1..].iter().product();
+    (run <= LONGEST_RUN || graph.ty(node.result()).size() < FEW) && x.size() < 1 << 30
+}
+
 /// Whether a region can hold the node.
 pub fn is_supported(graph: &Graph, node: &Node) -> bool {
     let input = || graph.ty(node.inputs[0]).dtype;
@@ -35,12 +43,7 @@ pub fn is_supported(graph: &Graph, node: &Node) -> bool {
                 <= MOST_PHASES
         }
         Op::DynamicUpdateSlice => graph.ty(node.result()).rank() < MAX_RANK,
-        Op::Gather(indexing) => {
-            let x = graph.ty(node.inputs[0]);
-            let run: usize = x.shape[indexing.axes[indexing.axes.len() - 1] + 1..].iter().product();
-            let suits = run <= LONGEST_RUN || graph.ty(node.result()).size() < FEW;
-            suits && x.dtype.bits() >= 32 && x.size() < 1 << 30
-        }
+        Op::Gather(_) => suits_lookups(graph, node) && input().bits() >= 32,
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Threefry => true,
         Op::Concat(_) | Op::Reduce { .. } => true,
         op => is_view(op),

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
 use cranelift_codegen::ir::{AbiParam, InstBuilder, Signature, types};
+use smallvec::SmallVec;
 use tenzr_elementwise::{Func, Lane, Routine};
 use tenzr_fused::FusedKernel;
 
@@ -59,8 +60,9 @@ unsafe extern "C" fn run_kernel(
     context.guard(|| unsafe {
         let (start, len) =
             (|i| std::ptr::with_exposed_provenance_mut(*table.add(i)), |i| *table.add(count + i));
-        let read: Vec<&[u8]> = (0..inputs).map(|i| std::slice::from_raw_parts(start(i), len(i))).collect();
-        let mut written: Vec<_> =
+        let read: SmallVec<[&[u8]; 16]> =
+            (0..inputs).map(|i| std::slice::from_raw_parts(start(i), len(i))).collect();
+        let mut written: SmallVec<[_; 8]> =
             (inputs..count).map(|i| std::slice::from_raw_parts_mut(start(i), len(i))).collect();
         crate::Runner::run(kernel, &read, &mut written)
     })
@@ -103,7 +105,7 @@ extern "C" fn vector(routine: Routine, [x, y, result]: &mut [[u64; 2]; 3]) -> u6
 
 impl Emitter<'_> {
     /// Calls an `extern "C"` function of words. What it gives means nothing if the function returns nothing.
-    fn call(&mut self, function: *const (), arguments: &[Reg]) -> Reg {
+    pub fn call(&mut self, function: *const (), arguments: &[Reg]) -> Reg {
         let mut signature = Signature::new(self.target.default_call_conv);
         signature.params = vec![AbiParam::new(types::I64); arguments.len()];
         signature.returns.push(AbiParam::new(types::I64));
@@ -164,20 +166,18 @@ impl Emitter<'_> {
         });
     }
 
-    /// `sizes` are the arrays' bytes.
-    pub fn call_kernel(&mut self, kernel: FusedKernel, arrays: &[Array], inputs: usize, sizes: &[usize]) {
-        let kernel = Box::new(kernel);
-        if let Some(direct) = crate::Runner::direct(&*kernel) {
+    /// `sizes` are the arrays' bytes. The kernel must outlive the code.
+    pub fn call_kernel(&mut self, kernel: &FusedKernel, arrays: &[Array], inputs: usize, sizes: &[usize]) {
+        if let Some(direct) = crate::Runner::direct(kernel) {
             self.call_direct(direct, arrays, inputs);
         } else {
             let sizes: Vec<Reg> = sizes.iter().map(|&bytes| self.int(bytes as isize)).collect();
             let (address, [reads, count]) =
-                (self.pointer_to(&*kernel), [inputs, arrays.len()].map(|n| self.int(n as isize)));
+                (self.pointer_to(kernel), [inputs, arrays.len()].map(|n| self.int(n as isize)));
             self.with_table(arrays, inputs, &sizes, |e, table| {
                 e.call_guarded(run_kernel as _, &[address, table, reads, count])
             });
         }
-        self.kernels.push(kernel);
     }
 
     /// The bits of a routine's result, from those of one or two inputs.

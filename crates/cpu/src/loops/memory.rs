@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, types};
 use cranelift_frontend::Variable;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tenzr_elementwise::Lane;
 use tenzr_ir::DType;
 
@@ -17,6 +17,9 @@ use crate::schedule::buffers::{Address, BufferId, Home, Place};
 
 /// The most elements of an array that lives in registers, or in their spill slots.
 pub const REGISTER_ELEMENTS: usize = 16;
+
+/// The most elements of an array that is always computed one by one, and stays in registers whatever reads it.
+pub const SCALAR_ELEMENTS: usize = 4;
 
 /// The most addresses, and the most small arrays, that come into variables from outside the loop.
 const MOST_FETCHED: usize = 32;
@@ -77,6 +80,8 @@ pub struct Registers {
     /// The small buffers that steps outside the loop use too, and whether the loop writes each.
     shared: BTreeMap<BufferId, bool>,
     fetched: usize,
+    /// The buffers that vectors or calls use. In variables too, they would be copied to and fro.
+    pub in_memory: FxHashSet<BufferId>,
 }
 
 /// An entry of the run's table.
@@ -91,8 +96,8 @@ enum Slot {
 
 impl Registers {
     pub fn new(table: Reg, times: Range<usize>) -> Registers {
-        let (slots, variables, shared) = Default::default();
-        Registers { table, times, slots, variables, shared, fetched: 0 }
+        let (slots, variables, shared, in_memory) = Default::default();
+        Registers { table, times, slots, variables, shared, fetched: 0, in_memory }
     }
 }
 
@@ -167,8 +172,10 @@ impl<'a> Emitter<'a> {
 
     /// Whether a buffer lives in variables.
     fn promotes(&mut self, id: BufferId) -> bool {
-        let (buffer, Registers { times, shared, .. }) = (&self.addresses.buffers[id], &mut self.registers);
-        if buffer.indexed || !(1..=REGISTER_ELEMENTS * buffer.dtype.size()).contains(&buffer.bytes) {
+        let (buffer, Registers { times, shared, in_memory, .. }) =
+            (&self.addresses.buffers[id], &mut self.registers);
+        let most = if in_memory.contains(&id) { SCALAR_ELEMENTS } else { REGISTER_ELEMENTS };
+        if buffer.indexed || !(1..=most * buffer.dtype.size()).contains(&buffer.bytes) {
             return false;
         }
         let is_own =
@@ -202,9 +209,10 @@ impl<'a> Emitter<'a> {
     }
 
     /// An array that lasts for the current step.
-    pub fn temporary(&mut self, lane: Lane, len: usize) -> Array<'a> {
+    pub fn temporary(&mut self, lane: Lane, len: usize, in_memory: bool) -> Array<'a> {
         let at = Address { slot: SCRATCH_SLOT, offset: self.held as isize };
-        let cells = (len <= REGISTER_ELEMENTS).then(|| self.cells(at, lane, len, None));
+        let cells = (len <= if in_memory { SCALAR_ELEMENTS } else { REGISTER_ELEMENTS })
+            .then(|| self.cells(at, lane, len, None));
         Array { cells, ..Array::at(self.reserve(len * lane.size())) }
     }
 

@@ -17,7 +17,7 @@ mod trampoline;
 mod vector;
 
 use std::mem::{ManuallyDrop, MaybeUninit};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use calls::{Context, Failure};
@@ -28,7 +28,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 pub use indexed::is_written_out;
 pub use masks::sink_masks;
-pub use memory::REGISTER_ELEMENTS;
+pub use memory::{REGISTER_ELEMENTS, SCALAR_ELEMENTS};
 pub use recurrence::forward_elements;
 use tenzr_fused::FusedKernel;
 
@@ -47,8 +47,8 @@ pub struct Compiled {
     entry: Entry,
     module: ManuallyDrop<Mutex<JITModule>>,
     scratch: usize,
-    #[expect(clippy::vec_box, reason = "the code holds their addresses")]
-    _kernels: Vec<Box<FusedKernel>>,
+    /// The code holds their addresses.
+    _kernels: Vec<Arc<FusedKernel>>,
 }
 
 struct Emitter<'a> {
@@ -64,8 +64,8 @@ struct Emitter<'a> {
     /// The bytes of scratch memory that the step being emitted holds, and the most that any has.
     held: usize,
     most_held: usize,
-    #[expect(clippy::vec_box, reason = "the code holds their addresses")]
-    kernels: Vec<Box<FusedKernel>>,
+    /// The code holds their addresses.
+    kernels: Vec<Arc<FusedKernel>>,
     /// The work that is left until the next poll.
     fuel: Variable,
     /// Returns at once.
@@ -118,6 +118,7 @@ pub fn compile(body: &Loop, addresses: &Addresses) -> Result<Option<Compiled>> {
         exit,
         failed,
     };
+    emitter.survey(body);
     emitter.repeat(body, true)?;
     emitter.store_registers();
     emitter.code.ins().jump(exit, &[]);

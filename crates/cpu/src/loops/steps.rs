@@ -93,6 +93,31 @@ impl Emitter<'_> {
         });
     }
 
+    /// Finds the buffers that are best kept in memory, before any code is emitted.
+    pub fn survey(&mut self, whole: &Loop) {
+        if let Repeat::While(test, _) = &whole.repeat {
+            self.survey_steps(test);
+        }
+        self.survey_steps(&whole.body);
+    }
+
+    fn survey_steps(&mut self, steps: &[Step]) {
+        for step in steps {
+            match step {
+                Step::Act(Action::Call(callee), places, _) => {
+                    for argument in self.regions.arguments_in_memory(callee) {
+                        self.registers
+                            .in_memory
+                            .insert(self.addresses.buffers.resolve(places[argument]).buffer);
+                    }
+                }
+                Step::Cond(_, branches) => branches.iter().for_each(|steps| self.survey_steps(steps)),
+                Step::Loop(inner) => self.survey(inner),
+                _ => {}
+            }
+        }
+    }
+
     /// Gives the work that it has not spent fuel for.
     fn steps(&mut self, steps: &[Step]) -> Result<usize> {
         let mut unspent = 0usize;

@@ -105,6 +105,10 @@ impl Code {
         self.frame
     }
 
+    pub fn entry(&self) -> *const () {
+        self.memory[self.entry..].as_ptr().cast()
+    }
+
     /// # Safety
     /// As for [`crate::program::TileKernel::run`].
     #[inline]
@@ -112,7 +116,7 @@ impl Code {
         type Entry = unsafe extern "sysv64" fn(*mut Slot, usize, usize, *mut u8);
         // SAFETY: `emit` put a function of this type at `entry`, and the caller vouches for its arguments.
         unsafe {
-            let entry = std::mem::transmute::<*const u8, Entry>(self.memory.as_ptr().add(self.entry));
+            let entry = std::mem::transmute::<*const (), Entry>(self.entry());
             entry(slots.as_mut_ptr(), rows, columns, frame);
         }
     }

@@ -1,16 +1,22 @@
 //! Estimates of the instructions that a nest takes. They do not depend on the machine, so neither do results.
 
 use tenzr_elementwise::{Func, Lane};
-use tenzr_fused::{Nest, Sink, Term};
+use tenzr_fused::{Affine, Buffer, Nest, Sink, Term};
 
-use super::size;
+use super::{accesses, size};
+use crate::loops::memory::{REGISTER_ELEMENTS, SCALAR_ELEMENTS};
+use crate::loops::scalar::is_float;
 use crate::loops::vector::{VECTOR_BYTES, has_vector_form};
 
-/// What it takes to start tile code, a tile and a row of that, and a loop of ours.
-const CALL: usize = 130;
-const TILE: usize = 50;
-const TILE_ROW: usize = 8;
+/// What it takes to call tile code, to pack an operand or go round a tile in the driver, and to start a row of a tile
+/// and a loop of ours.
+const CALL: usize = 60;
+const TILE: usize = 70;
+const TILE_ROW: usize = 4;
 const LOOP: usize = 10;
+
+/// What a vector's load waits for the stores of its elements.
+const HANDOVER: usize = 40;
 
 /// The bytes of a vector in tile code.
 const TILE_BYTES: usize = 32;
@@ -34,6 +40,14 @@ pub fn constant_shift(nest: &Nest, id: usize) -> Option<u32> {
     let Term::Apply(Func::Shl | Func::Shr | Func::Rotate, ids) = nest.term(id) else { return None };
     let &Term::Constant(count) = nest.term(ids[1]) else { return None };
     (count < 8 * nest.lane(id).size() as u64).then_some(count as u32)
+}
+
+/// A function's instructions in Cranelift's code, which loads each constant of a formula on its own.
+fn emitted(func: Func) -> usize {
+    match tenzr_fused::cost(func) {
+        cost @ ..=12 => cost,
+        cost => 2 * cost,
+    }
 }
 
 /// What one step of the loop over an axis does.
@@ -78,7 +92,7 @@ fn body(nest: &Nest, axis: usize, in_memory: bool) -> Body {
                     _ if constant_shift(nest, id).is_some() => {
                         body.whole += if *func == Func::Rotate { 3 } else { 1 }
                     }
-                    _ if has_vector_form(*func, from) => body.whole += tenzr_fused::cost(*func),
+                    _ if has_vector_form(*func, from) => body.whole += emitted(*func),
                     _ => body.each += tenzr_fused::cost(*func),
                 }
             }
@@ -134,20 +148,96 @@ pub fn looping(nest: &Nest) -> Looping {
     (0..nest.dims.len()).rev().map(along).min_by_key(|looping| looping.cost).expect("a nest has an axis")
 }
 
+/// The instructions of a nest that is written out point by point.
+pub fn unrolled(nest: &Nest, buffers: &[Buffer]) -> usize {
+    let access = |buffer: usize| usize::from(buffers[buffer].len > REGISTER_ELEMENTS);
+    let func = |func: Func, lane: Lane| match func {
+        // These are branches.
+        Func::Max | Func::Min | Func::Select if is_float(lane) => 5,
+        _ if emitted(func) > 12 => emitted(func) * lane.size() / VECTOR_BYTES + 2,
+        _ => emitted(func),
+    };
+    let term = |((term, lane), varies): (&(Term, Lane), u64)| {
+        let points: usize = nest
+            .dims
+            .iter()
+            .enumerate()
+            .filter(|(axis, _)| varies >> axis & 1 == 1)
+            .map(|(_, n)| n)
+            .product();
+        points
+            * match term {
+                Term::Apply(own, _) => func(*own, *lane),
+                Term::Load(buffer, _) => access(*buffer),
+                Term::Lookup { .. } => 4,
+                _ => 0,
+            }
+    };
+    let sink = |sink: &Sink| {
+        size(nest) * sink.fold.map_or(access(sink.buffer), |own| func(own, nest.lane(sink.value)))
+    };
+    let plain: usize =
+        nest.terms().iter().zip(variation(nest)).map(term).chain(nest.sinks.iter().map(sink)).sum();
+    // Many of the values wait on the stack.
+    plain + plain / 2
+}
+
+/// What it costs to keep a nest's small arrays in memory.
+pub fn handover(nest: &Nest, buffers: &[Buffer]) -> usize {
+    let is_small =
+        |(buffer, _): (usize, bool)| (SCALAR_ELEMENTS + 1..=REGISTER_ELEMENTS).contains(&buffers[buffer].len);
+    if accesses(nest).any(is_small) { HANDOVER } else { 0 }
+}
+
 /// The instructions of a call of tile code.
 pub fn tiled(nest: &Nest) -> usize {
+    let varies = variation(nest);
     let along = |axis: usize| {
-        let (Body { whole, each, scattered, widths }, len) = (body(nest, axis, true), nest.dims[axis]);
-        let vectors = (len.next_multiple_of(8) * widths.1.max(4)).div_ceil(TILE_BYTES);
-        let row = TILE_ROW
-            + vectors.saturating_mul(whole + each + scattered + 1)
-            + len * (2 * scattered + each / 2);
-        let rows = (0..nest.dims.len())
-            .filter(|&other| other != axis)
-            .map(|other| nest.dims[other])
-            .max()
-            .unwrap_or(1);
-        (size(nest) / len).saturating_mul(row).saturating_add(size(nest) / len / rows * TILE)
+        let len = nest.dims[axis];
+        let vectors = |lane: Lane| (len * lane.size().max(4)).div_ceil(TILE_BYTES);
+        let (mut row, mut start) = (TILE_ROW, 0);
+        let mut access = |at: &Affine, lane: Lane| match at.strides[axis] {
+            0 => 1,
+            1 => vectors(lane),
+            stride @ 2..=8 if lane.size() >= 4 => vectors(lane) * (2 + stride as usize),
+            _ => {
+                start += TILE;
+                3 * len
+            }
+        };
+        for ((term, lane), varies) in nest.terms().iter().zip(&varies) {
+            row = row.saturating_add(match term {
+                Term::Load(_, at) => access(at, *lane),
+                _ if varies >> axis & 1 == 0 => 0,
+                Term::Apply(Func::Max | Func::Min, _) if is_float(*lane) => 4 * vectors(*lane),
+                Term::Apply(func, ids) => {
+                    tenzr_fused::cost(*func) * vectors(*lane).max(vectors(nest.lane(ids[0])))
+                }
+                Term::Lookup { .. } => 3 * len,
+                _ => vectors(*lane),
+            });
+        }
+        for sink in &nest.sinks {
+            let lane = nest.lane(sink.value);
+            row = row.saturating_add(match sink.fold {
+                None => access(&sink.at, lane),
+                Some(func) => {
+                    let each = if is_float(lane) && matches!(func, Func::Max | Func::Min) { 3 } else { 1 };
+                    each * (vectors(lane) + if sink.at.strides[axis] == 0 { 5 } else { 0 })
+                }
+            });
+        }
+        let others = (0..nest.dims.len()).filter(|&other| other != axis);
+        let tiles = size(nest) / len / others.map(|other| nest.dims[other]).max().unwrap_or(1);
+        // The driver joins the rows of a fold over the whole tile.
+        let is_staged = |sink: &Sink| {
+            sink.fold.is_some() && len < size(nest) && sink.at.strides.iter().all(|&stride| stride == 0)
+        };
+        let driven = tiles > 1 || nest.sinks.iter().any(is_staged);
+        (size(nest) / len)
+            .saturating_mul(row)
+            .saturating_add(tiles.saturating_mul(start + if driven { 2 * TILE } else { 0 }))
     };
-    (0..nest.dims.len()).map(along).min().unwrap_or(0).saturating_add(CALL)
+    let ports = nest.loads().count().min(8) + nest.sinks.len();
+    (0..nest.dims.len()).map(along).min().unwrap_or(0).saturating_add(CALL + 2 * ports)
 }

@@ -1,11 +1,12 @@
 //! The arithmetic of a step, as the loop nests of a fused region.
 //!
-//! A tiny nest is `unrolled`. Another becomes `looped` code if, by `cost`, that beats a call of tile code: mostly
-//! where it is short, or strided, or has a mask along which it can be `split`.
+//! By `cost`, a nest is `unrolled` if it is tiny, `looped` mostly where it is strided or has a mask along which it can
+//! be `split`, and else `tiled`.
 
 mod cost;
 mod looped;
 mod split;
+mod tiled;
 mod unrolled;
 
 use std::rc::Rc;
@@ -14,10 +15,11 @@ use cranelift_codegen::ir::types;
 use rustc_hash::FxHashMap;
 use split::Piece;
 use tenzr_elementwise::Lane;
-use tenzr_fused::{Affine, Buffer, FusedKernel, Home, Nest, Sink, Term};
+use tenzr_fused::{Affine, Buffer, Home, Nest, Sink, Term};
 use tenzr_ir::{Kernel, Op};
+use tiled::Tiles;
 
-use super::memory::{Array, REGISTER_ELEMENTS, carrier};
+use super::memory::{Array, REGISTER_ELEMENTS, SCALAR_ELEMENTS, carrier};
 use super::scalar::register_type;
 use super::{Emitter, Reg};
 use crate::schedule::callee::Callee;
@@ -39,9 +41,18 @@ enum Form {
     Tiled,
 }
 
+/// A nest, or several that run together.
+enum Part {
+    Unrolled(Nest),
+    Looped(Nest, Piece),
+    Tiled(Tiles),
+}
+
 struct Region {
     buffers: Vec<Buffer>,
-    nests: Vec<(Nest, Form)>,
+    /// For each buffer that the parts share, whether one needs it in memory.
+    in_memory: Vec<Option<bool>>,
+    parts: Vec<Part>,
     work: usize,
 }
 
@@ -60,16 +71,22 @@ fn accesses(nest: &Nest) -> impl Iterator<Item = (usize, bool)> {
 }
 
 /// The best form, with its instructions and those of tile code.
-fn choose(nest: &Nest, buffers: &[Buffer]) -> (Form, usize, usize) {
+fn choose(nest: &Nest, buffers: &[Buffer], is_product: bool) -> (Form, usize, usize) {
     let (terms, tiled) = (size(nest).saturating_mul(nest.terms().len()), cost::tiled(nest));
-    let in_registers = || accesses(nest).all(|(buffer, _)| buffers[buffer].len <= 2 * REGISTER_ELEMENTS);
-    let is_short = size(nest) <= REGISTER_ELEMENTS && (size(nest) <= 4 || terms <= UNROLLED_TERMS);
-    if is_short || (terms <= UNROLLED_TERMS && in_registers()) {
-        return (Form::Unrolled, terms, tiled);
+    let is_small = size(nest) <= REGISTER_ELEMENTS
+        || accesses(nest).all(|(buffer, _)| buffers[buffer].len <= 2 * REGISTER_ELEMENTS);
+    let unrolled = (size(nest) <= SCALAR_ELEMENTS || (is_small && terms <= UNROLLED_TERMS))
+        .then(|| cost::unrolled(nest, buffers));
+    if let Some(cost) = unrolled.filter(|_| is_product || size(nest) <= SCALAR_ELEMENTS) {
+        return (Form::Unrolled, cost, tiled);
     }
-    match Piece::new(nest, buffers).filter(|piece| piece.cost <= tiled) {
-        Some(piece @ Piece { cost, .. }) => (Form::Looped(piece), cost, tiled),
-        None => (Form::Tiled, tiled, tiled),
+    let (form, cost) = match Piece::new(nest, buffers).filter(|piece| piece.cost <= tiled) {
+        Some(piece @ Piece { cost, .. }) => (Form::Looped(piece), cost),
+        None => (Form::Tiled, tiled),
+    };
+    match unrolled.filter(|&own| own <= cost + cost::handover(nest, buffers)) {
+        Some(cost) => (Form::Unrolled, cost, tiled),
+        None => (form, cost, tiled),
     }
 }
 
@@ -86,86 +103,90 @@ impl Region {
             _ => {}
         }
         let (buffers, nests) = crate::fused::nests(&body).ok()?;
-        let (mut region, mut tiled) = (Region { buffers, nests: Vec::new(), work: 0 }, 0usize);
-        for nest in tenzr_fused::merge(&nests, &region.buffers) {
-            let (form, own, called) = choose(&nest, &region.buffers);
-            (region.work, tiled) = (region.work.saturating_add(own), tiled.saturating_add(called));
-            region.nests.push((nest, form));
+        let (mut nests, mut forms, mut work, mut tiled) =
+            (tenzr_fused::merge(&nests, &buffers), Vec::new(), 0usize, 0usize);
+        for nest in &nests {
+            let (form, own, called) = choose(nest, &buffers, matches!(callee.op, Op::Dot(_)));
+            (work, tiled) = (work.saturating_add(own), tiled.saturating_add(called));
+            forms.push(form);
         }
-        let gains = tiled < THREADED_INSTRUCTIONS
-            || (region.work < tiled / 3 * 2 && region.work < 4 * THREADED_INSTRUCTIONS);
-        // The kernel of a region is its tile code already, and other loops may share it.
-        let is_tiled = region.nests.iter().all(|(_, form)| matches!(form, Form::Tiled));
-        (gains && !(is_tiled && kernel == Kernel::Fused)).then_some(region)
+        if tiled >= THREADED_INSTRUCTIONS && (work >= tiled / 3 * 2 || work >= 4 * THREADED_INSTRUCTIONS) {
+            return None;
+        }
+        let lengths: Vec<usize> =
+            forms.chunk_by(|a, b| matches!((a, b), (Form::Tiled, Form::Tiled))).map(<[Form]>::len).collect();
+        let mut forms = forms.into_iter();
+        let groups: Vec<(Vec<Nest>, Form)> = lengths
+            .into_iter()
+            .filter_map(|n| Some((nests.drain(..n).collect(), forms.nth(n - 1)?)))
+            .collect();
+        // The first and the last group that use each buffer.
+        let (mut spans, mut in_memory) = (vec![(usize::MAX, 0); buffers.len()], vec![None; buffers.len()]);
+        for (i, (nests, form)) in groups.iter().enumerate() {
+            for (buffer, _) in nests.iter().flat_map(accesses) {
+                spans[buffer] = (spans[buffer].0.min(i), i);
+                *in_memory[buffer].get_or_insert(false) |= !matches!(form, Form::Unrolled);
+            }
+        }
+        for (buffer, &(first, last)) in spans.iter().enumerate() {
+            if buffers[buffer].home == Home::Temporary
+                && first == last
+                && matches!(groups[last].1, Form::Tiled)
+            {
+                in_memory[buffer] = None;
+            }
+        }
+        let part = |(mut nests, form): (Vec<Nest>, Form)| match form {
+            Form::Unrolled => Part::Unrolled(nests.remove(0)),
+            Form::Looped(piece) => Part::Looped(nests.remove(0), piece),
+            Form::Tiled => Part::Tiled(Tiles::new(&nests, &buffers, &|buffer| in_memory[buffer].is_none())),
+        };
+        let parts = groups.into_iter().map(part).collect();
+        Some(Region { buffers, in_memory, parts, work })
+    }
+}
+
+impl Regions {
+    fn get(&mut self, callee: &Callee) -> Option<Rc<Region>> {
+        self.0.entry(callee).or_insert_with(|| Region::new(callee).map(Rc::new)).clone()
+    }
+
+    /// The positions, among its inputs and then its outputs, of the arrays that a callee needs in memory.
+    pub fn arguments_in_memory(&mut self, callee: &Callee) -> Vec<usize> {
+        let Some(region) = self.get(callee) else { return (0..callee.sizes.len()).collect() };
+        let needed =
+            region.buffers.iter().zip(&region.in_memory).filter(|(_, in_memory)| **in_memory == Some(true));
+        needed.filter_map(|(buffer, _)| argument(callee, buffer)).collect()
+    }
+}
+
+fn argument(callee: &Callee, buffer: &Buffer) -> Option<usize> {
+    match buffer.home {
+        Home::Input(index) => Some(index),
+        Home::Output(index) => Some(callee.inputs.len() + index),
+        Home::Temporary => None,
     }
 }
 
 impl Emitter<'_> {
     /// Emits a callee's work and gives a measure of it, unless the callee is best called.
     pub fn region(&mut self, callee: &Callee, arguments: &[Array]) -> Option<usize> {
-        let region =
-            self.regions.0.entry(callee).or_insert_with(|| Region::new(callee).map(Rc::new)).clone()?;
-        let array = |buffer: &Buffer| match buffer.home {
-            Home::Input(index) => arguments[index].clone(),
-            Home::Output(index) => arguments[callee.inputs.len() + index].clone(),
-            Home::Temporary => Array::at(self.scratch),
-        };
-        let mut arrays: Vec<Array> = region.buffers.iter().map(array).collect();
-        let groups: Vec<_> =
-            region.nests.chunk_by(|a, b| matches!((&a.1, &b.1), (Form::Tiled, Form::Tiled))).collect();
-        // The first and the last group that use each buffer.
-        let mut spans = vec![(usize::MAX, 0); arrays.len()];
-        for (i, group) in groups.iter().enumerate() {
-            let used = group.iter().flat_map(|(nest, _)| accesses(nest));
-            used.for_each(|(buffer, _)| spans[buffer] = (spans[buffer].0.min(i), i));
-        }
-        let is_private = |buffer: usize| {
-            let (first, last) = spans[buffer];
-            let is_tiled = || matches!(groups[last][0].1, Form::Tiled);
-            region.buffers[buffer].home == Home::Temporary && (first > last || (first == last && is_tiled()))
-        };
-        for (i, buffer) in region.buffers.iter().enumerate() {
-            if buffer.home == Home::Temporary && !is_private(i) {
-                arrays[i] = self.temporary(buffer.lane, buffer.len);
-            }
-        }
-        for &group in &groups {
-            match &group[0] {
-                (nest, Form::Unrolled) => self.unrolled(nest, &arrays, matches!(callee.op, Op::Dot(_))),
-                (nest, Form::Looped(piece)) => self.looped(nest, piece, &arrays),
-                (_, Form::Tiled) => self.tiled(group, &region.buffers, &arrays, &is_private),
+        let region = self.regions.get(callee)?;
+        let array =
+            |(buffer, &in_memory): (&Buffer, &Option<bool>)| match (argument(callee, buffer), in_memory) {
+                (Some(index), _) => arguments[index].clone(),
+                (None, Some(in_memory)) => self.temporary(buffer.lane, buffer.len, in_memory),
+                (None, None) => Array::at(self.scratch),
+            };
+        let arrays: Vec<Array> = region.buffers.iter().zip(&region.in_memory).map(array).collect();
+        for part in &region.parts {
+            match part {
+                Part::Unrolled(nest) => self.unrolled(nest, &arrays, matches!(callee.op, Op::Dot(_))),
+                Part::Looped(nest, piece) => self.looped(nest, piece, &arrays),
+                Part::Tiled(tiles) => self.tiled(tiles, &region.buffers, &arrays),
             }
         }
         Some(region.work)
-    }
-
-    /// Calls tile code for some of a region's nests. What only they use stays their own.
-    fn tiled(
-        &mut self,
-        group: &[(Nest, Form)],
-        buffers: &[Buffer],
-        arrays: &[Array],
-        is_private: &dyn Fn(usize) -> bool,
-    ) {
-        let mut written = vec![None; buffers.len()];
-        for (buffer, writes) in
-            group.iter().flat_map(|(nest, _)| accesses(nest)).filter(|used| !is_private(used.0))
-        {
-            *written[buffer].get_or_insert(false) |= writes;
-        }
-        let [inputs, outputs] = [false, true]
-            .map(|writes| (0..buffers.len()).filter(|&i| written[i] == Some(writes)).collect::<Vec<_>>());
-        let mut own: Vec<Buffer> =
-            buffers.iter().map(|&buffer| Buffer { home: Home::Temporary, ..buffer }).collect();
-        inputs.iter().enumerate().for_each(|(index, &buffer)| own[buffer].home = Home::Input(index));
-        outputs.iter().enumerate().for_each(|(index, &buffer)| own[buffer].home = Home::Output(index));
-        // The nests may read an output, or write only part of it.
-        outputs.iter().for_each(|&buffer| self.spill(&arrays[buffer]));
-        let nests: Vec<Nest> = group.iter().map(|(nest, _)| nest.clone()).collect();
-        let each =
-            |&buffer: &usize| (arrays[buffer].clone(), buffers[buffer].len * buffers[buffer].lane.size());
-        let (arrays, sizes): (Vec<Array>, Vec<usize>) = inputs.iter().chain(&outputs).map(each).unzip();
-        self.call_kernel(FusedKernel::new(inputs.len(), own, &nests), &arrays, inputs.len(), &sizes);
     }
 
     /// Emits a copy from the first array to the second, unless it is best left to the routine.
