@@ -1,5 +1,6 @@
 //! Fourier transforms of rows.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -48,23 +49,31 @@ impl Transform {
     fn build<T: FftNum + Pod>(self) -> Fourier {
         let (len, half) = (self.len, self.len / 2 + 1);
         let count = T::from_usize(len).expect("a length converts to a float");
-        let scale = move |row: &mut [T]| row.iter_mut().for_each(|x| *x = *x / count);
+        let scale = move |row: &mut [T]| {
+            vectorized(
+                #[inline(always)]
+                move || match len.is_power_of_two().then(|| T::one() / count) {
+                    Some(exact) => row.iter_mut().for_each(|x| *x = *x * exact),
+                    None => row.iter_mut().for_each(|x| *x = *x / count),
+                },
+            )
+        };
         match (self.real, self.inverse) {
             (false, inverse) => {
                 let direction = if inverse { FftDirection::Inverse } else { FftDirection::Forward };
                 let fft = FftPlanner::<T>::new().plan_fft(len, direction);
                 Arc::new(move |input, out| {
-                    let mut scratch = vec![Complex::new(T::zero(), T::zero()); fft.get_inplace_scratch_len()];
                     let block = len * (1024 / len).max(1);
-                    for (input, out) in
-                        cast_slice(input).chunks(block).zip(cast_slice_mut(out).chunks_mut(block))
-                    {
-                        out.copy_from_slice(input);
-                        fft.process_with_scratch(out, &mut scratch);
-                        if inverse {
-                            scale(cast_slice_mut(out));
+                    with_scratch(fft.get_immutable_scratch_len(), |scratch| {
+                        for (input, out) in
+                            cast_slice(input).chunks(block).zip(cast_slice_mut(out).chunks_mut(block))
+                        {
+                            fft.process_immutable_with_scratch(input, out, scratch);
+                            if inverse {
+                                scale(cast_slice_mut(out));
+                            }
                         }
-                    }
+                    })
                 })
             }
             (true, false) if len % 2 == 0 => even_real::<T>(len),
@@ -103,6 +112,22 @@ impl Transform {
     }
 }
 
+/// Lends `work` so many numbers of any value. A thread keeps them if they are few, since a loop may need them again.
+fn with_scratch<T: Pod>(len: usize, work: impl FnOnce(&mut [Complex<T>])) {
+    const KEPT_WORDS: usize = 1 << 17;
+    thread_local! {
+    static SCRATCH: Cell<Vec<u64>> = const { Cell::new(Vec::new()) };
+    }
+    let (mut words, needed) = (SCRATCH.take(), len * size_of::<Complex<T>>() / 8);
+    if words.len() < needed {
+        words = vec![0; needed];
+    }
+    work(cast_slice_mut(&mut words[..needed]));
+    if words.len() <= KEPT_WORDS {
+        SCRATCH.set(words);
+    }
+}
+
 /// The forward transform of real rows of an even length. Each is read as complex numbers, whose spectrum holds
 /// those of the even and the odd elements. realfft does the same, but separates them with scalar code.
 fn even_real<T: FftNum + Pod>(len: usize) -> Fourier {
@@ -114,26 +139,27 @@ fn even_real<T: FftNum + Pod>(len: usize) -> Fourier {
         Complex::new(number(-0.5 * sin), number(if 2 * k == half { 0.0 } else { -0.5 * cos }))
     };
     let twiddles: Vec<Complex<T>> = (1..half).map(twiddle).collect();
-    let (one_half, zero) = (number(0.5), Complex::new(T::zero(), T::zero()));
+    let one_half = number(0.5);
     Arc::new(move |input, out| {
         let (input, out) = (cast_slice::<u8, Complex<T>>(input), cast_slice_mut::<u8, Complex<T>>(out));
         let rows = (1024 / half).min(input.len() / half).max(1);
-        let mut space = vec![zero; rows * half + fft.get_immutable_scratch_len()];
-        let (mixed, scratch) = space.split_at_mut(rows * half);
-        for (input, out) in input.chunks(rows * half).zip(out.chunks_mut(rows * (half + 1))) {
-            let mixed = &mut mixed[..input.len()];
-            fft.process_immutable_with_scratch(input, mixed, scratch);
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (z, out) in mixed.chunks_exact(half).zip(out.chunks_exact_mut(half + 1)) {
-                        out[0] = Complex::new(z[0].re + z[0].im, T::zero());
-                        out[half] = Complex::new(z[0].re - z[0].im, T::zero());
-                        separate(&z[1..], &twiddles, one_half, &mut out[1..half]);
-                    }
-                },
-            );
-        }
+        with_scratch(rows * half + fft.get_immutable_scratch_len(), |space| {
+            let (mixed, scratch) = space.split_at_mut(rows * half);
+            for (input, out) in input.chunks(rows * half).zip(out.chunks_mut(rows * (half + 1))) {
+                let mixed = &mut mixed[..input.len()];
+                fft.process_immutable_with_scratch(input, mixed, scratch);
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        for (z, out) in mixed.chunks_exact(half).zip(out.chunks_exact_mut(half + 1)) {
+                            out[0] = Complex::new(z[0].re + z[0].im, T::zero());
+                            out[half] = Complex::new(z[0].re - z[0].im, T::zero());
+                            separate(&z[1..], &twiddles, one_half, &mut out[1..half]);
+                        }
+                    },
+                );
+            }
+        })
     })
 }
 
