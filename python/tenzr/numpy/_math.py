@@ -92,17 +92,15 @@ def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 
 def _hypot(a: Array, b: Array) -> Array:
-    larger = core.stop_gradient(core.maximum(abs(a), abs(b)))
-    is_zero = larger == 0
     # Scaling by a power of two is exact, and keeps the squares in range.
-    big = 2.0 ** (core.finfo(a.dtype).maxexp * 5 // 8)
-    scale = core.where(
-        larger > big**0.5,
-        core.convert_like(1 / big, a),
-        core.where(larger < big**-0.5, core.convert_like(big * 2**10, a), 1),
+    size, big = abs(a) + abs(b), 2.0 ** (core.finfo(a.dtype).maxexp * 5 // 8)
+    is_large, is_small = size > big**0.5, size < big**-0.5
+    scale, inverse = (
+        core.where(is_large, core.convert_like(down, a), core.where(is_small, core.convert_like(up, a), 1))
+        for down, up in ((1 / big, big * 2**10), (big, 1 / (big * 2**10)))
     )
-    length = core.sqrt(core.where(is_zero, 1, core.square(a * scale) + core.square(b * scale))) / scale
-    return core.where(core.isinf(a) | core.isinf(b), math.inf, core.where(is_zero, 0, length))
+    length = core.sqrt(core.square(a * scale) + core.square(b * scale)) * inverse
+    return core.where(core.isinf(a) | core.isinf(b), math.inf, length)
 
 
 def _hypot_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:

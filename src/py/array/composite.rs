@@ -180,7 +180,12 @@ impl Composite {
         let is_suited = closed.captures.is_empty()
             && (self.sums || !graph.nodes().iter().any(depends_on_order))
             && cost::work(graph) <= BUDGET
-            && !graph.contains(&|op| matches!(op, Op::Callback { .. }) || !op.regions().is_empty());
+            && !graph.contains(&|op| match op {
+                Op::Custom { body, .. } => {
+                    body.contains(&|op| matches!(op, Op::Reduce { .. } | Op::Dot(_) | Op::Conv(_)))
+                }
+                _ => matches!(op, Op::Callback { .. }) || !op.regions().is_empty(),
+            });
         if !is_suited {
             return Ok(Entry::Unsuited);
         }
