@@ -1,10 +1,11 @@
 //! Long batches of products so small that a few of them fit in two vectors.
 //!
 //! Rows that short would leave most lanes idle. Here whole entries are loaded, and shuffles bring each
-//! result's factors into its own lane, whatever the layout. It needs AVX-512's shuffle of two vectors.
+//! result's factors into its own lane, whatever the layout. AVX-512 shuffles two vectors at once. AVX2 shuffles
+//! one, so there each vector of results takes its factors from a window of its own.
 
-use pulp::x86::V4;
-use pulp::{cast, u32x16};
+use pulp::x86::{V3, V4};
+use pulp::{cast, u32x8, u32x16};
 use tenzr_simd::pool;
 
 use crate::nest::{A, B, Loop, Nest, OUT, Walk, shifted};
@@ -17,7 +18,60 @@ const WORDS: usize = 16;
 /// The groups of entries in a task.
 const TASK: usize = 512;
 
-pub(crate) struct Tiny {
+/// The most multiplications of vectors that an entry may take with AVX2. Past that, the other kernels are as fast.
+const MOST_STEPS: usize = 24;
+
+pub(crate) enum Tiny {
+    Whole(Whole),
+    Windowed(Windowed),
+}
+
+impl Tiny {
+    pub fn new<T: Real>(nest: &Nest) -> Option<Tiny> {
+        let results = nest.walk(OUT, |steps| steps[OUT] != 0);
+        let (&entries, inner) = results.0.split_first().filter(|(entries, _)| entries.len >= 32)?;
+        let (inner, terms) = (Walk(inner.to_vec()), nest.walk(A, |steps| steps[OUT] == 0));
+        let reach =
+            |which: usize| inner.0.iter().chain(&terms.0).map(move |l| (l.len - 1) as isize * l.steps[which]);
+        let spans = [A, B, OUT].map(|which| reach(which).sum::<isize>() as usize + 1);
+        let forwards = nest.loops.iter().all(|l| l.steps.iter().all(|&step| step >= 0));
+        let is_dense = spans[OUT] == inner.len() && entries.steps[OUT] as usize == inner.len();
+        match tenzr_simd::arch() {
+            _ if !forwards || !is_dense => None,
+            pulp::Arch::V4(simd) => Whole::new::<T>(simd, entries, &inner, &terms, spans).map(Tiny::Whole),
+            pulp::Arch::V3(simd) => Windowed::new::<T>(simd, entries, &inner, &terms).map(Tiny::Windowed),
+            _ => None,
+        }
+    }
+
+    /// # Safety
+    /// The buffers must hold all that the nest reaches, as `T`.
+    pub unsafe fn run<T: Real>(&self, buffers: Buffers, add: bool) {
+        let (Loop { len, steps }, group) = match self {
+            Tiny::Whole(whole) => (whole.entries, whole.group),
+            Tiny::Windowed(windowed) => (windowed.entries, windowed.group),
+        };
+        let share = TASK * group;
+        pool::run(len.div_ceil(share), &|task| {
+            let (count, first) = (share.min(len - task * share), shifted([0; 3], steps, task * share));
+            let rest = count % group;
+            for (first, groups) in
+                [(first, [count / group, group]), (shifted(first, steps, count - rest), [1, rest])]
+            {
+                // SAFETY: these entries are in the nest, and are this task's alone.
+                unsafe {
+                    match self {
+                        _ if groups.contains(&0) => {}
+                        Tiny::Whole(whole) => whole.groups::<T>(&buffers, first, groups, add),
+                        Tiny::Windowed(windowed) => windowed.groups::<T>(&buffers, first, groups, add),
+                    }
+                }
+            }
+        });
+    }
+}
+
+pub(crate) struct Whole {
     simd: V4,
     /// The loop over entries, and how many of them go together.
     entries: Loop,
@@ -28,18 +82,10 @@ pub(crate) struct Tiny {
     picks: Vec<[[u32x16; 2]; 2]>,
 }
 
-impl Tiny {
-    pub fn new<T: Real>(nest: &Nest) -> Option<Tiny> {
-        let pulp::Arch::V4(simd) = tenzr_simd::arch() else { return None };
-        let (lanes, results) = (WORDS / T::WORDS, nest.walk(OUT, |steps| steps[OUT] != 0));
-        let (&entries, inner) = results.0.split_first().filter(|(entries, _)| entries.len >= 32)?;
-        let (inner, terms) = (Walk(inner.to_vec()), nest.walk(A, |steps| steps[OUT] == 0));
-        let reach =
-            |which: usize| inner.0.iter().chain(&terms.0).map(move |l| (l.len - 1) as isize * l.steps[which]);
-        let spans = [A, B, OUT].map(|which| reach(which).sum::<isize>() as usize + 1);
-        let forwards = nest.loops.iter().all(|l| l.steps.iter().all(|&step| step >= 0));
-        let is_dense = spans[OUT] == inner.len() && entries.steps[OUT] as usize == inner.len();
-        if !forwards || !is_dense || inner.inner().len >= lanes || terms.len() > 2 * lanes {
+impl Whole {
+    fn new<T: Real>(simd: V4, entries: Loop, inner: &Walk, terms: &Walk, spans: [usize; 3]) -> Option<Whole> {
+        let lanes = WORDS / T::WORDS;
+        if inner.inner().len >= lanes || terms.len() > 2 * lanes {
             return None;
         }
         let fits =
@@ -56,25 +102,7 @@ impl Tiny {
         };
         let picks =
             (0..terms.len()).map(|term| [0, lanes].map(|first| [A, B].map(|which| pick(first, term, which))));
-        Some(Tiny { simd, entries, group, spans, picks: picks.collect() })
-    }
-
-    /// # Safety
-    /// The buffers must hold all that the nest reaches, as `T`.
-    pub unsafe fn run<T: Real>(&self, buffers: Buffers, add: bool) {
-        let (Loop { len, steps }, share) = (self.entries, TASK * self.group);
-        pool::run(len.div_ceil(share), &|task| {
-            let count = share.min(len - task * share);
-            let (first, whole) = (shifted([0; 3], steps, task * share), count / self.group);
-            // SAFETY: these entries are in the nest, and are this task's alone.
-            unsafe {
-                self.groups::<T>(&buffers, first, [whole, self.group], add);
-                let rest = count % self.group;
-                if rest > 0 {
-                    self.groups::<T>(&buffers, shifted(first, steps, count - rest), [1, rest], add);
-                }
-            }
-        });
+        Some(Whole { simd, entries, group, spans, picks: picks.collect() })
     }
 
     /// Computes `groups` of `size` entries each.
@@ -124,6 +152,142 @@ impl Tiny {
                     for half in 0..2 {
                         let out = out.offset(group * steps[OUT]).wrapping_add(half * lanes);
                         T::store(simd, out, Some(used[OUT][half]), add, sums[half]);
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// Consecutive results whose factors, for any one term, lie within a vector of each operand.
+struct Chunk {
+    /// Where it starts in each buffer, and the results that it has.
+    start: [isize; 3],
+    count: usize,
+    /// For `a` and `b`: the words that it reads, and where each lane finds its factor among them.
+    masks: [u32x8; 2],
+    picks: [u32x8; 2],
+}
+
+pub(crate) struct Windowed {
+    simd: V3,
+    entries: Loop,
+    group: usize,
+    /// The chunks of a group of each size, from one entry on.
+    chunks: Vec<Vec<Chunk>>,
+    terms: Vec<[isize; 3]>,
+    /// Whether each half of a vector finds its factors in that half of `a`'s window, and in the low half of `b`'s, as
+    /// rows of four floats do. The shuffles within halves are several times as quick.
+    in_halves: bool,
+}
+
+impl Windowed {
+    fn new<T: Real>(simd: V3, entries: Loop, inner: &Walk, terms: &Walk) -> Option<Windowed> {
+        let lanes = 8 / T::WORDS;
+        if inner.inner().len > 4 || terms.len() > lanes || inner.len() > 8 * lanes {
+            return None;
+        }
+        let at = |result: usize| shifted(inner.at(result % inner.len()), entries.steps, result / inner.len());
+        let chunk = |first: usize, count: usize| {
+            let places: Vec<[isize; 3]> = (first..first + count).map(at).collect();
+            let start = [A, B, OUT].map(|which| places.iter().map(|place| place[which]).min().unwrap_or(0));
+            let word = |which: usize, word: usize| {
+                (places[(word / T::WORDS).min(count - 1)][which] - start[which]) as usize * T::WORDS
+                    + word % T::WORDS
+            };
+            let picks: [[usize; 8]; 2] = [A, B].map(|which| std::array::from_fn(|i| word(which, i)));
+            let masks = picks.map(|picks| {
+                cast::<[u32; 8], u32x8>(std::array::from_fn(
+                    |i| if picks.contains(&i) { u32::MAX } else { 0 },
+                ))
+            });
+            let fits = picks.as_flattened().iter().all(|&word| word < 8);
+            fits.then(|| Chunk {
+                start,
+                count,
+                masks,
+                picks: picks.map(|picks| cast(picks.map(|word| word as u32))),
+            })
+        };
+        let cover = |group: usize| {
+            let (mut chunks, mut first, end) = (Vec::new(), 0, group * inner.len());
+            while let Some(next) = (1..=lanes.min(end - first)).rev().find_map(|count| chunk(first, count)) {
+                first += next.count;
+                chunks.push(next);
+            }
+            chunks
+        };
+        // The results of an entry must come in order, since a chunk's store runs on into the next.
+        (0..inner.len()).all(|result| at(result)[OUT] == result as isize).then_some(())?;
+        let chunks: Vec<Vec<Chunk>> = (1..=4).map(cover).collect();
+        let group = (1..=4).rev().min_by_key(|&group| chunks[group - 1].len() * 12 / group)?;
+        let steps = chunks[group - 1].len() * terms.len();
+        // With fewer results to a vector, one along the terms does better.
+        let pays = steps <= MOST_STEPS * group && 2 * chunks[group - 1].len() <= group * inner.len();
+        let stays = |chunk: &Chunk| {
+            let [a, b] = chunk.picks.map(cast::<u32x8, [u32; 8]>);
+            (0..chunk.count * T::WORDS).all(|word| a[word] as usize / 4 == word / 4 && b[word] < 4)
+        };
+        let in_halves = chunks.iter().flatten().all(stays);
+        pays.then(|| Windowed {
+            in_halves,
+            simd,
+            entries,
+            group,
+            chunks,
+            terms: (0..terms.len()).map(|term| terms.at(term)).collect(),
+        })
+    }
+
+    /// Computes `groups` of `size` entries each.
+    unsafe fn groups<T: Real>(
+        &self,
+        buffers: &Buffers,
+        first: [isize; 3],
+        [groups, size]: [usize; 2],
+        add: bool,
+    ) {
+        self.simd.vectorize(
+            #[inline(always)]
+            // SAFETY: loads touch only factors, and stores only these groups' results.
+            || unsafe {
+                let (simd, chunks, terms, add, lanes) =
+                    (self.simd, &self.chunks[size - 1][..], &self.terms[..], add, 8 / T::WORDS);
+                let (steps, (a, b, out)) =
+                    (shifted([0; 3], self.entries.steps, size), buffers.at::<T, T>(first));
+                let (end, in_halves) = (groups as isize * steps[OUT], self.in_halves);
+                for group in 0..groups as isize {
+                    for &Chunk { start, count, masks, picks } in chunks {
+                        let (at, mut sum) = (shifted(start, steps, group as usize), cast([0u32; 8]));
+                        for term in terms {
+                            let (x, y) = (a.offset(at[A] + term[A]), b.offset(at[B] + term[B]));
+                            let x = simd.avx2._mm256_maskload_epi32(x.cast(), cast(masks[A]));
+                            let y = simd.avx2._mm256_maskload_epi32(y.cast(), cast(masks[B]));
+                            let [x, y]: [u32x8; 2] = if in_halves {
+                                let y = simd
+                                    .avx2
+                                    ._mm256_inserti128_si256::<1>(y, simd.avx._mm256_castsi256_si128(y));
+                                [
+                                    cast(simd.avx._mm256_permutevar_ps(cast(x), cast(picks[A]))),
+                                    cast(simd.avx._mm256_permutevar_ps(cast(y), cast(picks[B]))),
+                                ]
+                            } else {
+                                [
+                                    cast(simd.avx2._mm256_permutevar8x32_epi32(x, cast(picks[A]))),
+                                    cast(simd.avx2._mm256_permutevar8x32_epi32(y, cast(picks[B]))),
+                                ]
+                            };
+                            sum = T::mul_add(simd, x, y, sum);
+                        }
+                        // A whole store is far quicker, and the later chunks mend what it spoils.
+                        let is_spare = !add && at[OUT] + lanes as isize <= end;
+                        T::store(
+                            simd,
+                            out.offset(at[OUT]),
+                            Some(if is_spare { lanes } else { count }),
+                            add,
+                            sum,
+                        );
                     }
                 }
             },
