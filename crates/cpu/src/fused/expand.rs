@@ -38,13 +38,21 @@ pub fn expand(graph: Graph) -> Graph {
     let free_axes: Vec<_> =
         graph.nodes().iter().map(|node| one_hot::candidate(&graph, node, &uses)).collect();
     let nodes = graph.nodes().iter().zip(&free_axes);
-    let chosen: Vec<bool> = nodes
+    let mut chosen: Vec<bool> = nodes
         .map(|(node, axis)| {
             axis.is_some()
                 || searches::is_worth_expanding(&graph, node, &uses)
-                || lookup::is_worth_widening(&graph, node)
+                || lookup::is_worth_widening(&graph, node, &uses)
         })
         .collect();
+    // A conversion widens the table for the gather before it.
+    for (position, node) in
+        graph.nodes().iter().enumerate().filter(|(_, node)| matches!(node.op, Op::Convert { .. }))
+    {
+        if let Some(gather) = graph.position(node.inputs[0]).filter(|_| chosen[position]) {
+            chosen[gather] = free_axes[gather].is_some();
+        }
+    }
     let searches = graph
         .nodes()
         .iter()
@@ -55,6 +63,7 @@ pub fn expand(graph: Graph) -> Graph {
             w.check(op, [inputs[0], inputs[1]]);
             None
         }
+        Op::Convert { .. } => Some(w.converted_gather(op, inputs[0])),
         Op::ArgReduce { max, axis } => Some(w.position_of_extreme(max, axis, inputs[0])),
         _ => Some(match free_axes[position] {
             Some(axis) => w.one_hot(op, inputs, axis),

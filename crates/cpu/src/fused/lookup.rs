@@ -11,8 +11,14 @@ use super::writer::Writer;
 use tenzr_ir::{DType, Graph, Indexing, Node, Op, Value, Values, other_axes};
 
 /// Whether the node gathers from a table whose elements are too narrow for lookups, and so few that widening them all
-/// costs little.
-pub fn is_worth_widening(graph: &Graph, node: &Node) -> bool {
+/// costs little. Or else it converts such elements to a type that the table may as well have.
+pub fn is_worth_widening(graph: &Graph, node: &Node, uses: &[u32]) -> bool {
+    if let Op::Convert { dtype, .. } = node.op {
+        let (x, is_wide) = (node.inputs[0], lane(dtype).is_some_and(|lane| lane.size() >= 4));
+        let gathers =
+            |gather: &Node| matches!(gather.op, Op::Gather(_)) && is_worth_widening(graph, gather, uses);
+        return is_wide && uses[x.index()] == 1 && graph.producer(x).is_some_and(gathers);
+    }
     suits_lookups(graph, node) && {
         let table = graph.ty(node.inputs[0]);
         lane(table.dtype).is_some_and(|lane| lane.size() < 4)
@@ -21,6 +27,17 @@ pub fn is_worth_widening(graph: &Graph, node: &Node) -> bool {
 }
 
 impl Writer<'_> {
+    /// Converts the table of the gather that gives `x`, and gathers from that.
+    pub fn converted_gather(&mut self, convert: &Op, x: Value) -> Value {
+        match self.graph.producer(x).map(|node| (node.op.clone(), node.inputs.clone())) {
+            Some((gather @ Op::Gather(_), mut inputs)) => {
+                inputs[0] = self.op(convert.clone(), &inputs[..1]);
+                self.op(gather, &inputs)
+            }
+            _ => self.op(convert.clone(), &[x]),
+        }
+    }
+
     /// Gathers the elements' bits from a copy of the table in 32-bit words.
     pub fn widened_gather(&mut self, op: &Op, inputs: &[Value]) -> Value {
         let (mut inputs, dtype) = (Values::from_slice(inputs), self.graph.ty(inputs[0]).dtype);

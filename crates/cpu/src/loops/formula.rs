@@ -71,6 +71,10 @@ impl<const DOUBLE: bool> Symbol<DOUBLE> {
                 let (rest, exact) = remainder(x, y);
                 (rest, Some(!exact))
             }
+            Func::ErfInv => {
+                let (near, far) = math::erf_inv_near(x);
+                (near, Some(far))
+            }
             Func::Sin | Func::Cos | Func::Tan => (formula(func, x, y)?, Some(math::is_far_angle(x))),
             _ => (formula(func, x, y)?, None),
         };

@@ -91,6 +91,11 @@ impl Builder {
                 let exact = self.call(func, &[x, y], [lane, lane], Some(hard));
                 self.blend(hard, exact, rest)
             }
+            Func::ErfInv => {
+                let (near, far) = self.erf_inv_near(x);
+                let exact = self.call(func, &[x], [lane, lane], Some(far));
+                self.blend(far, exact, near)
+            }
             Func::Sin | Func::Cos | Func::Tan => {
                 let (near, far) = (self.formula(func, x, x)?, self.is_far_angle(x));
                 let exact = self.call(func, &[x], [lane, lane], Some(far));

@@ -20,7 +20,7 @@ pub enum Place {
         scale: u8,
         offset: i32,
     },
-    /// A base register, plus each lane of a vector register times `scale`.
+    /// A base register, plus `scale` times a register: for a gather each lane of a vector, and else a general one.
     Lanes {
         base: u8,
         positions: u8,
@@ -156,20 +156,25 @@ impl Assembler {
         self.operands(first, place, immediate);
     }
 
-    /// Loads each lane from `base` plus its position. The three vector registers must differ. `spare`, which it
-    /// overwrites, is a vector with AVX2 and else a mask.
+    /// Loads each lane from `base` plus its position. The two vector registers must differ. It overwrites the mask
+    /// `spare`.
     pub fn gather(&mut self, op: Opcode, [result, positions, spare]: [u8; 3], base: u8) {
         let (from, whole) = (Place::Lanes { base, positions, scale: 4 << u8::from(op.wide) }, (0, false));
         // Lanes that are not loaded would be kept, so it would wait for the register's last value.
         self.vector(op::XOR[0], [result, result], Place::Register(result), whole, None);
-        if self.avx2 {
-            self.vector(op::INT_EQUAL[0], [spare, spare], Place::Register(spare), whole, None);
-            self.vector(op, [result, spare], from, whole, None);
-        } else {
-            self.vex(op::MASK_XNOR, true, [spare, 0], Place::Register(0), None);
-            // The fifth bit of the positions' register goes where that of a second operand would.
-            self.vector(op, [result, positions & 16], from, (spare, false), None);
-        }
+        self.vex(op::MASK_XNOR, true, [spare, 0], Place::Register(0), None);
+        // The fifth bit of the positions' register goes where that of a second operand would.
+        self.vector(op, [result, positions & 16], from, (spare, false), None);
+    }
+
+    /// Loads 32 bits, and clears the rest of the register.
+    pub fn load_word(&mut self, register: u8, place: Place) {
+        self.put(&[0x40 | (register >> 3) << 2 | place.high_bits(), Scalar::Move as u8]);
+        self.operands(register, place, None);
+    }
+
+    pub fn shift_left(&mut self, register: u8, count: u8) {
+        self.put(&[0x48 | register >> 3, 0xc1, 0xe0 | register & 7, count]);
     }
 
     pub fn scalar(&mut self, op: Scalar, register: u8, place: Place) {

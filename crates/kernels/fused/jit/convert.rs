@@ -131,7 +131,7 @@ impl Builder {
         [from, to]: [Lane; 2],
         guard: Option<Value>,
     ) -> Value {
-        let area = self.callees.len() * 3 * OPERAND;
+        let area = self.reserve(3 * OPERAND);
         let routine = routine(func, from).expect("the function takes this type");
         self.callees.push(Callee { routine, bytes: [from, to].map(|lane| lane.size() * self.lanes()), area });
         let operand = |i: usize| Access {

@@ -7,7 +7,7 @@ use super::allocate::{Allocator, REMAINING};
 use super::assemble::{Assembler, Condition, Place, R11, RAX, RBP, RCX, RDI, RDX, RSI, Scalar, at};
 use super::lower::Lowered;
 use super::order::{ENTRY, EXIT, ROW_END, ROW_START, TAIL, WHOLE};
-use super::{Callee, Emitted, OPERAND, opcodes as op};
+use super::{Callee, Emitted, opcodes as op};
 
 use crate::program::{Operand, Program, Step, Varies};
 
@@ -30,8 +30,8 @@ pub fn function(
     remaining: Option<usize>,
     loops: impl FnOnce(&mut Allocator),
 ) -> Emitted {
-    let areas = callees.len() * 3 * OPERAND;
-    let mut a = Allocator::new(lowered, ports, callees, if callees.is_empty() { 0 } else { areas + SAVED });
+    let areas = lowered.builder.areas;
+    let mut a = Allocator::new(lowered, ports, callees, areas + if callees.is_empty() { 0 } else { SAVED });
     for constant in &lowered.builder.pool {
         a.code.put(bytemuck::cast_slice(&constant[..lowered.builder.lanes()]));
     }

@@ -43,6 +43,15 @@ impl Builder {
         self.lend(|| if x.is_double() { on::<true>(x, y) } else { on::<false>(x, y) })
     }
 
+    /// The inverse error function, and the lanes in which it is not right.
+    pub fn erf_inv_near(&mut self, x: Value) -> (Value, Value) {
+        fn on<const DOUBLE: bool>(x: Value) -> (Value, Value) {
+            let (near, far) = math::erf_inv_near(Symbol::<DOUBLE>(x));
+            (near.0, far.0)
+        }
+        self.lend(|| if x.is_double() { on::<true>(x) } else { on::<false>(x) })
+    }
+
     pub fn is_far_angle(&mut self, x: Value) -> Value {
         self.lend(|| {
             if x.is_double() {

@@ -368,14 +368,6 @@ impl Builder {
         }
     }
 
-    /// Every lane is clamped, so those past the row's end need no mask.
-    fn lookup(&mut self, port: usize, positions: Value, from: Lane, last: u32, lane: Lane) -> Value {
-        let raised = self.op_bits(op::SIGNED_MAX, positions, 0);
-        let clamped = self.op_bits(op::SIGNED_MIN, raised, last.into());
-        let positions = self.convert(clamped, from, if lane.size() == 8 { Lane::I64 } else { Lane::I32 });
-        self.map(Form::Gather(op::GATHER[lane.size() / 8], port), &[positions])
-    }
-
     /// `start` plus `step` times each lane's column. Lanes count from `first`, and from the current column if a
     /// loop runs in the section `moving`.
     pub fn indices(&mut self, start: Value, step: isize, first: isize, moving: Option<Section>) -> Value {

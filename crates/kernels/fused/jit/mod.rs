@@ -15,6 +15,7 @@ mod emit;
 mod fold;
 mod formula;
 mod interleave;
+mod lookup;
 mod lower;
 mod opcodes;
 mod order;

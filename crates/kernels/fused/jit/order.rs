@@ -83,6 +83,7 @@ fn distance(uop: &Uop, unit: usize) -> usize {
         Form::Load(..) | Form::Read | Form::Remaining => 0,
         Form::Vector(op, _) if [op::DIV, op::SQRT].as_flattened().contains(&op) => 3 * unit,
         Form::Gather(..) => 3 * unit,
+        Form::Element(..) | Form::Vector(op::BLEND_BY_BITS, _) => 1,
         Form::Vector(op, _) if [op::ADD, op::SUB, op::MUL, op::ROUND].as_flattened().contains(&op) => unit,
         Form::Fma(_) => unit,
         _ => unit.div_ceil(2),

@@ -102,6 +102,9 @@ pub enum Form {
     Call(usize),
     /// Positions to the elements there, from a port's pointer.
     Gather(Opcode, usize),
+    /// One element in every lane, from a port's pointer. Its position is the word at this offset in the frame, which
+    /// the input stores.
+    Element(Opcode, usize, usize),
     /// Loads the elements of so many bytes that lie within the row, side by side. AVX2 masks only wider ones.
     LoadRemaining(u8, Address),
     /// The inverse of that.
@@ -170,6 +173,8 @@ pub struct Builder {
     half: usize,
     pub pool: Vec<[u32; 16]>,
     pub callees: Vec<Callee>,
+    /// The bytes at the start of the frame that uops address.
+    pub areas: usize,
     /// The uops that must run.
     pub roots: Vec<Uid>,
     known: FxHashMap<Uop, Uid>,
@@ -181,6 +186,12 @@ pub struct Builder {
 impl Builder {
     pub fn new(avx2: bool) -> Builder {
         Builder { avx2, ..Builder::default() }
+    }
+
+    /// The offset of so many bytes of the frame, which must be a multiple of a cache line.
+    pub fn reserve(&mut self, bytes: usize) -> usize {
+        self.areas += bytes;
+        self.areas - bytes
     }
 
     /// The elements of a vector.

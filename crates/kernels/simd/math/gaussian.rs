@@ -29,12 +29,23 @@ pub fn erfc<R: Real>(x: R) -> R {
 }
 
 #[inline(always)]
-pub fn erf_inv<R: Real>(x: R) -> R {
+fn erf_inv_parts<R: Real>(x: R) -> [R; 3] {
     let one = R::of(1.0);
     // In f32, XLA rounds the square. That costs accuracy near one, but random normals then agree with JAX's.
     let room = if R::DOUBLE { (-x).fma(x, one) } else { one - x * x };
     let w = -log_plus(room, None);
-    let near = polynomial(w - R::of(3.125), ERF_INV_NEAR);
+    [room, w, polynomial(w - R::of(3.125), ERF_INV_NEAR)]
+}
+
+/// [`erf_inv`] for half the work, and where that is not right: within a thousandth of one, and beyond.
+#[inline(always)]
+pub fn erf_inv_near<R: Real>(x: R) -> (R, R::Mask) {
+    (x * erf_inv_parts(x)[2], !x.abs().below(R::of(0.999)))
+}
+
+#[inline(always)]
+pub fn erf_inv<R: Real>(x: R) -> R {
+    let [room, w, near] = erf_inv_parts(x);
     let far = polynomial(w.sqrt() - either(3.25, 4.25), ERF_INV_FAR);
     let edge = R::select(room.equals(R::of(0.0)), R::of(f64::INFINITY), R::of(f64::NAN));
     x * R::select(R::of(0.0).below(room), R::select(w.below(R::of(6.25)), near, far), edge)

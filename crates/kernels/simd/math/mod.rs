@@ -11,7 +11,7 @@ mod real;
 
 pub use circular::{acos, asin, atan, atan2, cos, is_far_angle, sin, tan};
 pub use exponential::{acosh, asinh, atanh, cbrt, cosh, exp, expm1, log, log1p, logistic, pow, sinh, tanh};
-pub use gaussian::{erf, erf_inv, erfc};
+pub use gaussian::{erf, erf_inv, erf_inv_near, erfc};
 pub use real::Real;
 
 /// A constant that differs between f32 and f64.

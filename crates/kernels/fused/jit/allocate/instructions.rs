@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Allocator, NEVER, REMAINING, UNMASKED};
 use crate::jit::assemble::{Condition, Place, R11, RAX, RBP, RCX, RDI, Scalar, at};
 use crate::jit::opcodes::{self as op, Forms, Opcode};
-use crate::jit::uop::{Address, Form, Uid};
+use crate::jit::uop::{Address, Class, Form, Uid};
 
 const COMMUTING: [Forms; 6] = [op::ADD, op::MUL, op::INT_ADD, op::AND, op::OR, op::XOR];
 
@@ -84,9 +84,8 @@ impl Allocator<'_> {
     fn gather(&mut self, id: Uid, op: Opcode, port: usize, positions: Uid) -> u8 {
         let (positions, result) = (self.register(positions), self.take(id, false));
         self.locked.push(id);
-        let class = usize::from(!self.code.avx2);
-        let spare = self.take_in(class, id, false);
-        self.held[class][usize::from(spare)] = None;
+        let spare = self.take_in(Class::Mask as usize, id, false);
+        self.held[Class::Mask as usize][usize::from(spare)] = None;
         let base = self.pointer(port);
         self.code.gather(op, [result, positions, spare], base);
         result
@@ -174,6 +173,20 @@ impl Allocator<'_> {
                 result
             }
             (Form::Gather(op, port), &[positions]) => self.gather(id, op, port, positions),
+            (Form::Element(op, port, position), _) => {
+                let (result, scale) = (self.take(id, true), 4 << u8::from(op.wide));
+                self.code.load_word(RAX, at(RBP, position));
+                let from = match self.pointers[port] {
+                    Some(base) => Place::Lanes { base, positions: RAX, scale },
+                    None => {
+                        self.code.shift_left(RAX, scale.ilog2() as u8);
+                        self.code.scalar(Scalar::Add, RAX, at(RDI, 16 * port));
+                        at(RAX, 0)
+                    }
+                };
+                self.code.vector(Opcode { wide: false, ..op }, [result, 0], from, UNMASKED, None);
+                result
+            }
             (Form::LoadRemaining(size, address), _) => {
                 let result = self.take(id, true);
                 self.code.vector(op::XOR[0], [result, result], Place::Register(result), UNMASKED, None);
