@@ -52,6 +52,27 @@ def test_eigenvectors_on_both_sides(rng, dtype):
         close(np.linalg.norm([left, right], axis=1), 1, dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_matrices_that_take_many_shifts_at_once(rng, dtype):
+    n = 130
+    q, grades = np.linalg.qr(draw(rng, (n, n)))[0], 10.0 ** np.linspace(0, -12, n)
+    special = [
+        np.roll(np.eye(n), 1, 0),
+        np.ones((n, n)),
+        np.eye(n, k=1) - np.eye(n, k=-1),
+        q @ (np.eye(n) + np.eye(n, k=1)) @ q.T,
+        q @ np.kron(np.eye(n // 2), [[1, 2], [-2, 1]]) @ q.T,
+        draw(rng, (n, n)) * grades * grades[:, None],
+    ]
+    for a in draw(rng, (260, 260), dtype), *(a.astype(dtype) for a in special):
+        (t, z), (w, v) = map(np.asarray, ours.schur(a)), map(np.asarray, tnp.linalg.eig(a))
+        close(z @ t @ adjoint(z), a)
+        close(adjoint(z) @ z, np.eye(len(a)))
+        close(a @ v, v * w)
+        close(np.linalg.norm(v, axis=0), 1)
+        assert not np.tril(t, -2).any() and not (np.diagonal(t, -1)[1:] * np.diagonal(t, -1)[:-1]).any()
+
+
 def test_eigenvalues_of_a_badly_scaled_or_broken_matrix(rng):
     scales, values = 10.0 ** np.arange(0, 30, 6), np.arange(1.0, 6)
     q = np.linalg.qr(draw(rng, (5, 5)))[0]

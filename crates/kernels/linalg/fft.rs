@@ -1,9 +1,11 @@
 //! Fourier transforms of rows.
 
 use std::cell::Cell;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use lru::LruCache;
 use num_complex::Complex;
 use realfft::RealFftPlanner;
 use rustfft::{FftDirection, FftNum, FftPlanner};
@@ -11,10 +13,10 @@ use rustfft::{FftDirection, FftNum, FftPlanner};
 use crate::vectorized::vectorized;
 
 /// How many plans are kept for reuse.
-const PLANS: usize = 16;
+const PLANS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 /// A transform of rows that have `len` elements in the signal domain. Inverses scale by `1 / len`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Transform {
     pub len: usize,
     pub inverse: bool,
@@ -29,18 +31,13 @@ pub type Fourier = Arc<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 
 impl Transform {
     pub fn plan(self) -> Fourier {
-        static RECENT: Mutex<Vec<(Transform, Fourier)>> = Mutex::new(Vec::new());
+        static RECENT: Mutex<Option<LruCache<Transform, Fourier>>> = Mutex::new(None);
         // Never waiting for the lock costs at most a second plan, and is safe after a fork.
-        let kept = RECENT.try_lock().ok().and_then(|mut recent| {
-            let position = recent.iter().position(|(transform, _)| *transform == self)?;
-            recent[..=position].rotate_right(1);
-            Some(recent[0].1.clone())
-        });
+        let kept = RECENT.try_lock().ok().and_then(|mut recent| recent.as_mut()?.get(&self).cloned());
         kept.unwrap_or_else(|| {
             let plan = if self.double { self.build::<f64>() } else { self.build::<f32>() };
             if let Ok(mut recent) = RECENT.try_lock() {
-                recent.truncate(PLANS - 1);
-                recent.insert(0, (self, plan.clone()));
+                recent.get_or_insert_with(|| LruCache::new(PLANS)).put(self, plan.clone());
             }
             plan
         })

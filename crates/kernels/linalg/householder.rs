@@ -2,12 +2,14 @@
 //!
 //! Work is cut into short tasks by shape alone, so the thread count changes no bit and a run can be interrupted.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use faer::linalg::matmul::matmul;
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::traits::ComplexField;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 use num_complex::ComplexFloat;
 
+use crate::complex;
 use crate::panels::{Share, column_blocks, each};
 use crate::small::{Entry, real};
 use crate::vectorized::vectorized;
@@ -33,6 +35,9 @@ pub(crate) fn conj<T: Entry>(x: T) -> T {
 #[inline(always)]
 pub(crate) fn dot<T: Entry>(x: &[T], y: &[T]) -> T {
     const LANES: usize = 16;
+    if T::IS_COMPLEX && x.len() >= complex::SHORT {
+        return T::nearest(complex::dot(cast_slice(x), cast_slice(y)));
+    }
     let ((x, x_rest), (y, y_rest), mut sums) =
         (x.as_chunks::<LANES>(), y.as_chunks::<LANES>(), [real::<T>(0.0); LANES]);
     for (x, y) in x.iter().zip(y) {
@@ -49,6 +54,9 @@ pub(crate) fn dot<T: Entry>(x: &[T], y: &[T]) -> T {
 /// `y += factor * x`.
 #[inline(always)]
 pub(crate) fn add<T: Entry>(y: &mut [T], factor: T, x: &[T]) {
+    if T::IS_COMPLEX && y.len() >= complex::SHORT {
+        return complex::add(cast_slice_mut(y), bytemuck::cast(factor), cast_slice(x));
+    }
     for (y, &x) in y.iter_mut().zip(x) {
         *y = *y + factor * x;
     }
@@ -70,7 +78,9 @@ pub(crate) fn reflection<T: Entry>(x: &mut [T]) -> T {
     if rest == 0.0 && first.im() == 0.0 {
         return real(0.0);
     }
-    let length = -ComplexFloat::abs(first).hypot(rest).copysign(first.re());
+    let squares = (first * conj(first)).re() + rest * rest;
+    let length = if (1e-250..1e250).contains(&squares) { squares.sqrt() } else { first.abs().hypot(rest) };
+    let length = -length.copysign(first.re());
     if length.abs() < 1e-290 {
         x.fill(real(0.0));
         return real(0.0);

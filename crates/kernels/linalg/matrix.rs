@@ -11,11 +11,11 @@ use faer::linalg::triangular_solve as triangular;
 use faer::{Mat, MatMut, MatRef, Par, Side, Spec};
 use num_complex::{Complex64, ComplexFloat};
 
-use crate::general::{self, Schur};
 use crate::householder::{self, Number};
 use crate::panels::{self, Share};
+use crate::schur::Schur;
 use crate::small::{self, Entry, real};
-use crate::{condensed, eigen, singular};
+use crate::{condensed, eigen, general, singular};
 
 /// Matrices with no side longer than this skip faer.
 const SMALL: usize = 24;
@@ -113,7 +113,7 @@ impl Task {
             (Routine::Hessenberg, [packed, taus]) => {
                 reflections(a, m, 1, [packed, taus], |a| condensed::hessenberg(a, share)).is_some()
             }
-            (Routine::Eig, [w, v]) => eig(a, n, cast_slice_mut(w), cast_slice_mut(v)).is_some(),
+            (Routine::Eig, [w, v]) => eig(a, n, cast_slice_mut(w), cast_slice_mut(v), share).is_some(),
             (Routine::Schur, [t, z]) => schur(a, n, cast_slice_mut(t), cast_slice_mut(z), share).is_some(),
             (Routine::Cholesky, [l]) => cholesky(a, n, cast_slice_mut(l), share),
             (Routine::Solve { lower, unit_diagonal }, [x]) => {
@@ -243,11 +243,11 @@ fn reflections<T: Number>(
     Some(())
 }
 
-fn eig<T: Number>(a: &[T], n: usize, w: &mut [Complex64], v: &mut [Complex64]) -> Option<()> {
+fn eig<T: Number>(a: &[T], n: usize, w: &mut [Complex64], v: &mut [Complex64], share: Share) -> Option<()> {
     let (matrix, scale) = balanced(a, n, false)?;
-    let (values, vectors) = general::eigen(matrix)?;
+    let (values, vectors) = general::eigen(matrix, share)?;
     w.iter_mut().zip(values).for_each(|(w, value)| *w = value * scale);
-    view_mut(v, n).copy_from(&vectors);
+    view_mut(v, n).copy_from(view(&vectors, n).transpose());
     Some(())
 }
 

@@ -6,13 +6,22 @@ use num_complex::{Complex64, ComplexFloat};
 
 /// A double or a complex double.
 pub trait Entry: ComplexFloat<Real = f64> + Pod + From<f64> {
+    const IS_COMPLEX: bool = size_of::<Self>() > size_of::<f64>();
+
     /// Division that does not overflow on the way.
     fn over(self, divisor: Self) -> Self;
+
+    /// The number, or its real part.
+    fn nearest(z: Complex64) -> Self;
 }
 
 impl Entry for f64 {
     fn over(self, divisor: f64) -> f64 {
         self / divisor
+    }
+
+    fn nearest(z: Complex64) -> f64 {
+        z.re
     }
 }
 
@@ -20,6 +29,10 @@ impl Entry for Complex64 {
     fn over(self, divisor: Complex64) -> Complex64 {
         let size = divisor.re.abs().max(divisor.im.abs());
         self.unscale(size) / divisor.unscale(size)
+    }
+
+    fn nearest(z: Complex64) -> Complex64 {
+        z
     }
 }
 
