@@ -194,20 +194,15 @@ def case_errors_name_their_cause():
 
 
 def case_a_long_run_frees_the_gil_and_stops_at_ctrl_c():
-    endless = jax.jit(lambda x: lax.while_loop(lambda x: x < 2, jnp.cos, x)).lower(0.0).compile()
-    stopped = threading.Event()
+    # Python drops an interrupt that lands in JAX's callback of the garbage collector, so it comes mid-run.
+    def endless(x):
+        jax.debug.callback(threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start)
+        return lax.while_loop(lambda x: x < 2, jnp.cos, x)
 
-    def press():
-        # Python drops an interrupt that lands in a finalizer or a callback of the garbage collector.
-        while not stopped.wait(0.5):
-            signal.raise_signal(signal.SIGINT)
-
-    threading.Thread(target=press, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         try:
-            endless(0.0)
+            jax.jit(endless)(0.0)
         finally:
-            stopped.set()
             threading.Event().wait(0.01)
 
 

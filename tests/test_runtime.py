@@ -180,6 +180,7 @@ def test_ctrl_c_returns_from_an_endless_loop_and_later_calls_work(native):
     [
         "tnp.linalg.svd(x)",
         "tnp.linalg.eigh(x + x.T)",
+        "tnp.linalg.eig(x)",
         "tenzr.plax.fori_loop(0, 10**6, lambda _, x: tnp.sin(x), x)",
     ],
 )
@@ -200,6 +201,28 @@ def test_ctrl_c_leaves_no_work_running(work):
             print("stopped")
     """
     assert run(code) == "stopped"
+
+
+@on_cpu
+def test_ctrl_c_is_not_lost_in_a_collection_that_is_due():
+    code = """
+        import gc, signal
+        spin = tenzr.jit(lambda x, *_: tenzr.plax.while_loop(lambda x: x > 0, tnp.cos, x))
+        # So long a tuple is a new object, and that makes a collection due.
+        brief, endless = ([tnp.asarray(x).block_until_ready()] * 30 for x in (-1.0, 1.0))
+        spin(*brief)
+        signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+        gc.callbacks.append(lambda *_: None)
+        gc.set_threshold(1)
+        gc.collect(0)
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.01)
+            kept = set()
+            spin(*endless)
+        except KeyboardInterrupt:
+            print(gc.isenabled())
+    """
+    assert run(code) == "True"
 
 
 def test_a_callback_may_enter_its_own_function_forty_deep():

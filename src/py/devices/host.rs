@@ -17,7 +17,19 @@ fn release(work: &mut (dyn FnMut() + Send)) {
 
 /// Python runs signal handlers only on its main thread, and elsewhere this does nothing.
 fn interrupted() -> anyhow::Result<()> {
-    Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?)
+    // `check_signals` first runs any collection that is due. The handler would then run in a finalizer or in a
+    // callback of the collector, as JAX has one, and Python drops the exceptions of those.
+    let check = |py: Python<'_>| {
+        // SAFETY: this thread is attached.
+        let collects = unsafe { pyo3::ffi::PyGC_Disable() } != 0;
+        let outcome = py.check_signals();
+        if collects {
+            // SAFETY: as above.
+            unsafe { pyo3::ffi::PyGC_Enable() };
+        }
+        outcome
+    };
+    Ok(Python::try_attach(check).unwrap_or(Ok(()))?)
 }
 
 /// JAX turns every error into one of its own, so Ctrl-C is raised again when it returns to Python.
