@@ -13,7 +13,6 @@ import sys
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 from tqdm import tqdm
 
@@ -40,16 +39,24 @@ def rewritten(text: str) -> tuple[str, list[str]]:
     return before + mark + RETURN.sub(hidden, after, count=1), list(kinds)
 
 
+def rank(x: np.ndarray) -> np.ndarray:
+    """Each float's signed number of steps from zero, as a Python integer."""
+    steps = abs(x).view(f"u{x.itemsize}").astype(object)
+    return np.where(np.signbit(x), -steps, steps)
+
+
 def agree(kind: str, got: np.ndarray, expected: np.ndarray) -> bool:
     if got.dtype.kind == "c":
         return agree(kind, got.real, expected.real) and agree(kind, got.imag, expected.imag)
     if "float" not in got.dtype.name:
         return bool(np.array_equal(got, expected))
-    info = ml_dtypes.finfo(got.dtype)
+    got, expected = got.ravel(), expected.ravel()
     a, b = got.astype(np.float64), expected.astype(np.float64)
-    ulp = 2 ** np.floor(np.log2(np.maximum(abs(b), float(info.tiny)))) * float(info.eps)
-    tolerance = {"expect_eq": 0, "expect_close": 3 * ulp, "expect_almost_eq": 1e-3}[kind]
-    return bool(((a == b) | (np.isnan(a) & np.isnan(b)) | (np.isfinite(b) & (abs(a - b) <= tolerance))).all())
+    if kind == "expect_close":
+        near = abs(rank(got) - rank(expected)) <= 3
+    else:
+        near = abs(a - b) <= {"expect_eq": 0, "expect_almost_eq": 1e-3}[kind]
+    return bool(((a == b) | (np.isnan(a) & np.isnan(b)) | (np.isfinite(a) & np.isfinite(b) & near)).all())
 
 
 def outcome(path: Path) -> str:
