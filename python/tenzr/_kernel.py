@@ -20,20 +20,55 @@ _MAX_PICTURE_LINES = 3000
 _PICTURE_SECONDS = 20
 
 
-def compile(source: str | bytes | os.PathLike[str]) -> Kernel:
+def _host(
+    send: Callable[..., object] | None, receive: Callable[[int | None], Any] | None
+) -> Callable[[bool, int | None, int], Any]:
+    """From a transfer, with its number of results, to its function between lists of arrays."""
+
+    def connect(sends: bool, channel: int | None, count: int) -> Callable[[list[Any]], list[Any]]:
+        function = send if sends else receive
+        if not callable(function):
+            name = "send" if sends else "receive"
+            raise TypeError(f"the module needs a function as `{name}`, not {type(function).__name__}")
+
+        def transfer(arrays: list[Any]) -> list[Any]:
+            returned = function(channel, *arrays)
+            results = list(returned) if isinstance(returned, tuple) else [returned]
+            if count and len(results) != count:
+                raise TypeError(f"`receive` must return {count} arrays here, but returned {len(results)}")
+            return results[:count]
+
+        return transfer
+
+    return connect
+
+
+def compile(
+    source: str | bytes | os.PathLike[str],
+    *,
+    send: Callable[..., object] | None = None,
+    receive: Callable[[int | None], Any] | None = None,
+) -> Kernel:
     """Compile StableHLO from any producer into a `Kernel`.
 
     `source` is the module's text, in the pretty or the generic form; its bytecode; or the path of a file
     with either. A string counts as text if it has a brace or a line break and names no file. The kernel runs
     the function `main`. One result comes back bare, and several as a tuple.
+
+    A module's outfeeds and sends to the host call `send(channel, *arrays)`. Its infeeds and receives call
+    `receive(channel)`, which returns an array or a tuple of them. The channel of a feed is None.
     """
+    host = None if send is None and receive is None else _host(send, receive)
     if isinstance(source, str) and ("{" in source or "\n" in source or not source):
         if not os.path.isfile(source):
-            return _core.compile_module(source.encode())
+            return _core.compile_module(source.encode(), host)
     if isinstance(source, bytes | bytearray | memoryview):
-        return _core.compile_module(bytes(source))
+        return _core.compile_module(bytes(source), host)
     if isinstance(source, str | os.PathLike):
-        return _core.open_kernel(source, True)
+        if host is None:
+            return _core.open_kernel(source, True)
+        with open(source, "rb") as file:
+            return _core.compile_module(file.read(), host)
     raise TypeError(
         f"tenzr.compile takes StableHLO text, bytecode or a path, not {type(source).__name__}; "
         "for a function, use tenzr.jit(f).lower(*args).compile()"

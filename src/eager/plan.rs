@@ -43,6 +43,7 @@ impl Cost {
                     | Op::Binary(_)
                     | Op::Compare(_)
                     | Op::Select
+                    | Op::Fma
                     | Op::Convert { .. }
                     | Op::Threefry
             );

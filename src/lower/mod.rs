@@ -34,7 +34,7 @@ use anyhow::Result;
 pub use effects::sites;
 pub use support::needs_host;
 
-use crate::ir::{DType, Graph, Sharding, Tensor};
+use crate::ir::{DType, Graph, Op, Sharding, Tensor};
 use crate::passes;
 
 /// What the plugin can run.
@@ -74,9 +74,12 @@ pub fn storage(dtype: DType) -> DType {
 pub fn executed(graph: &Graph, target: &Target) -> Result<Vec<u8>> {
     let form = builder::Form { target, xla: !target.own, locations: target.own };
     let numbered = effects::numbered(graph, form.xla)?;
-    let program = passes::optimize(numbered.as_ref().unwrap_or(graph))?;
+    let graph = numbered.as_ref().unwrap_or(graph);
+    let emulated = if form.xla { support::without_fma(graph)? } else { None };
+    let program = passes::optimize(emulated.as_ref().unwrap_or(graph))?;
     support::require(&program, form)?;
-    Ok(module::print(&program, form, "main", &[], form.xla && graph.has_effects())?.into_bytes())
+    let has_status = form.xla && graph.has_effects() && graph.contains(&|op| matches!(op, Op::Check(_)));
+    Ok(module::print(&program, form, "main", &[], has_status)?.into_bytes())
 }
 
 /// The time that each stage of a compile took, by name.
@@ -97,7 +100,7 @@ pub struct Portable<'a> {
 ///
 /// Checks do nothing in other compilers, so there an index out of range is clamped in a read and dropped in a write.
 pub fn portable(graph: &Graph, options: Portable<'_>) -> Result<String> {
-    let program = passes::optimize(graph)?;
+    let program = passes::optimize(support::without_fma(graph)?.as_ref().unwrap_or(graph))?;
     let target = Target { devices: sharding::devices(&program), ..Target::default() };
     let form = builder::Form { target: &target, xla: false, locations: options.locations };
     support::require(&program, form)?;

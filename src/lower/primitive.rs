@@ -4,7 +4,8 @@ use melior::ir::attribute::DenseI64ArrayAttribute;
 use smallvec::smallvec;
 
 use super::builder::{Builder, Ty, Val, Vals};
-use crate::ir::{DType, Op, Pad, Shape, Slice};
+use crate::ir::threefry::{Step, spell_out};
+use crate::ir::{DType, Op, Pad, Shape, Slice, Tensor};
 
 impl<'c> Builder<'c> {
     /// Lowers a primitive that has no control flow and no effects. The passes have removed those on empty arrays.
@@ -31,6 +32,8 @@ impl<'c> Builder<'c> {
             Op::Binary(op) => self.binary(*op, inputs, results[0]),
             Op::Compare(op) => self.compare(*op, inputs, results[0]),
             Op::Select => single("stablehlo.select", &[]),
+            Op::Fma => single("stablehlo.fma", &[]),
+            Op::Entropy(shape) => self.entropy(shape, results[0]),
             Op::Convert { .. } => self.convert(inputs[0], results[0]),
             Op::Bitcast(dtype) if inputs[0].ty.mlir == results[0].mlir => inputs[0].retype(*dtype),
             Op::Bitcast(_) => single("stablehlo.bitcast_convert", &[]),
@@ -139,17 +142,21 @@ impl<'c> Builder<'c> {
     }
 
     fn threefry(&'c self, inputs: &[Val<'c>]) -> Vals<'c> {
-        const ROTATIONS: [[i64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-        let word = |value: i64| self.full(DType::U32, &inputs[0].shape(), value);
-        let keys = [inputs[0], inputs[1], inputs[0] ^ inputs[1] ^ word(0x1BD1_1BDA)];
-        let (mut x, mut y) = (inputs[2] + keys[0], inputs[3] + keys[1]);
-        for group in 1..=5 {
-            for rotation in ROTATIONS[(group - 1) % 2] {
-                x = x + y;
-                y = ((y << word(rotation)) | (y >> word(32 - rotation))) ^ x;
-            }
-            (x, y) = (x + keys[group % 3], y + keys[(group + 1) % 3] + word(group as i64));
-        }
-        smallvec![x, y]
+        let word = |value: u32| self.full(DType::U32, &inputs[0].shape(), i64::from(value));
+        let words = spell_out(std::array::from_fn(|i| inputs[i]), |step| match step {
+            Step::Constant(value) => word(value),
+            Step::Add(a, b) => a + b,
+            Step::Xor(a, b) => a ^ b,
+            Step::RotateLeft(a, count) => (a << word(count)) | (a >> word(32 - count)),
+        });
+        words.into_iter().collect()
+    }
+
+    fn entropy(&'c self, shape: &[usize], ty: Ty<'c>) -> Val<'c> {
+        let sizes: Vec<i64> = shape.iter().map(|&n| n as i64).collect();
+        let sizes = self.constant(&Tensor::from_slice(&[sizes.len()], &sizes).expect("a shape is small"));
+        let [low, high] = [0, u32::MAX].map(|bound| self.scalar(DType::U32, i64::from(bound)));
+        let uniform = self.attribute("#stablehlo<rng_distribution UNIFORM>");
+        self.emit("stablehlo.rng", &[low, high, sizes], &[("rng_distribution", uniform)], ty)
     }
 }

@@ -30,8 +30,7 @@ const MOST_VIEWS: usize = 8;
 fn origin(graph: &Graph, mut value: Value) -> (Value, SmallVec<[&Op; 2]>) {
     let mut views = SmallVec::new();
     while let Some(node) = graph.producer(value).filter(|_| views.len() < MOST_VIEWS)
-        && let Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_) =
-            node.op
+        && node.op.is_rearrangement()
     {
         views.push(&node.op);
         value = node.inputs[0];

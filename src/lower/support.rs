@@ -3,7 +3,9 @@
 use anyhow::Result;
 
 use super::builder::Form;
+use crate::expr::{Stage, trace};
 use crate::ir::{Graph, Linalg, Op};
+use crate::ops::general::fma_without_instruction;
 
 /// Whether only our own code can run the op, so that XLA cannot compile it. XLA has an `Eigh`, but
 /// that never ends with the simplifier off.
@@ -13,6 +15,30 @@ pub fn needs_host(op: &Op) -> bool {
         Op::Linalg(op) => !matches!(op, Cholesky | TriangularSolve { .. } | Lu | Qr { .. }),
         op => matches!(op, Op::Callback { .. }),
     }
+}
+
+/// The graph with each `Fma` written out, if it has any. Few compilers know `stablehlo.fma` yet.
+pub fn without_fma(graph: &Graph) -> Result<Option<Graph>> {
+    if !graph.contains(&|op| *op == Op::Fma) {
+        return Ok(None);
+    }
+    let rewritten = graph.map_nodes(|_, node| {
+        if node.op == Op::Fma {
+            let types: Vec<_> = node.inputs.iter().map(|&value| graph.ty(value).clone()).collect();
+            let steps =
+                trace(Stage::Jit, &types, |x| Ok(vec![fma_without_instruction([&x[0], &x[1], &x[2]])?]))?;
+            // The passes inline it.
+            node.op = Op::Checkpoint(steps.graph);
+            return Ok(());
+        }
+        for region in node.op.regions_mut() {
+            if let Some(inner) = without_fma(region)? {
+                *region = inner.into();
+            }
+        }
+        Ok(())
+    });
+    rewritten.map(Some)
 }
 
 pub fn require(graph: &Graph, form: Form<'_>) -> Result<()> {

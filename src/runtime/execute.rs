@@ -53,7 +53,7 @@ impl Compiled {
         let run = || {
             let handles: SmallVec<[Handle; 16]> = arguments.iter().map(HostBuffer::handle).collect();
             let mut outputs: SmallVec<[Handle; 8]> = smallvec![null_mut(); self.outputs.len()];
-            let context = tenzr_plugin::Context(&|site| effects.callback(site));
+            let context = tenzr_plugin::Context { callbacks: &|site| effects.callback(site), unwraps: true };
             // SAFETY: the buffers and the context are the plugin's own kinds, and outlive the call. It writes one
             // new buffer for each of the program's results.
             unsafe {

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use tenzr_stablehlo::syntax;
+use tenzr_stablehlo::{Transfer, syntax};
 
 use super::Function;
 use crate::error::{Error, ErrorKind};
 use crate::expr::Closed;
-use crate::ir::{Op, Type};
+use crate::ir::{Handle, HostFunction, Op, Region, Type};
 use crate::runtime::{self, Options, Source};
 
 /// A parsed module. One with dynamic dimensions gives a function for each list of argument types.
@@ -17,7 +17,11 @@ pub struct Module {
     pub name: String,
     bytes: Arc<[u8]>,
     parsed: Arc<tenzr_stablehlo::Module>,
+    /// Gives the function that makes a transfer, whose results have these types.
+    pub host: Option<Box<Transfers>>,
 }
+
+pub type Transfers = dyn Fn(Transfer, &[Type]) -> Result<HostFunction> + Send + Sync;
 
 impl Module {
     /// Reads StableHLO text or bytecode from any producer.
@@ -25,7 +29,7 @@ impl Module {
         let bytes: Arc<[u8]> = bytes.into();
         let source = bytes.clone();
         let parsed = runtime::interruptible(move || tenzr_stablehlo::Module::parse(&source))?;
-        Ok(Module { name: name.into(), bytes, parsed: Arc::new(parsed) })
+        Ok(Module { name: name.into(), bytes, parsed: Arc::new(parsed), host: None })
     }
 
     pub fn open(path: &Path) -> Result<Module> {
@@ -45,10 +49,33 @@ impl Module {
     fn import(&self, arguments: Option<&[Type]>) -> Result<Function> {
         let (parsed, arguments) = (self.parsed.clone(), arguments.map(<[Type]>::to_vec));
         let graph = runtime::interruptible(move || parsed.import(arguments.as_deref()))?.graph;
-        let calls_back = graph.contains(&|op| matches!(op, Op::Callback { .. }));
-        require!(!calls_back, Value, "the module calls back into the process that made it");
+        let graph = self.connected(&graph)?;
         let function = Function::new(&self.name, Closed { graph, captures: Vec::new() }, Options::default());
         Ok(Function { module: Some(self.bytes.clone()), ..function })
+    }
+
+    /// The graph with the host's function in each of its transfers.
+    fn connected(&self, graph: &Region) -> Result<Region> {
+        if !graph.has_effects() {
+            return Ok(graph.clone());
+        }
+        let connected = graph.map_nodes(|_, node| {
+            match (Transfer::of(&node.op), &mut node.op, &self.host) {
+                (Some(transfer), Op::Callback { function, results }, Some(host)) => {
+                    *function = Handle(Arc::new(host(transfer, results)?))
+                }
+                (Some(_), ..) => fail!(
+                    Value,
+                    "the module has an infeed, outfeed, send or recv; give tenzr.compile its `send` and `receive`"
+                ),
+                (_, Op::Callback { .. }, _) => fail!(Value, "the module calls back into the process that made it"),
+                (_, op, _) => {
+                    op.regions_mut().into_iter().try_for_each(|body| self.connected(body).map(|new| *body = new))?
+                }
+            }
+            Ok(())
+        });
+        Ok(connected?.into())
     }
 
     /// The function that hands the module to XLA as it is.

@@ -1,4 +1,6 @@
-//! Checks and callbacks.
+//! Checks, callbacks and entropy.
+
+use std::hash::{BuildHasher, RandomState};
 
 use anyhow::Result;
 
@@ -52,4 +54,13 @@ pub fn call_host(function: &Handle, arguments: &[Tensor], results: &[Type]) -> R
         );
     }
     Ok(returned)
+}
+
+/// Fills the bytes with ones that differ at every call, in every thread and process.
+pub fn draw_entropy(out: &mut [u8]) {
+    // Each state has keys of its own, which come from the system. A forked child repeats its parent's.
+    let (state, process) = (RandomState::new(), std::process::id());
+    for (i, word) in out.chunks_mut(8).enumerate() {
+        word.copy_from_slice(&state.hash_one((process, i)).to_le_bytes()[..word.len()]);
+    }
 }

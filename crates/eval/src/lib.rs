@@ -16,7 +16,7 @@ mod order;
 use anyhow::Result;
 use smallvec::{SmallVec, smallvec};
 
-pub use effects::{call_host, failure};
+pub use effects::{call_host, draw_entropy, failure};
 pub use index::Selection;
 pub use interpreter::{Interpreter, OutOfFuel, has_nan};
 pub use order::arrange_by;
@@ -42,17 +42,7 @@ pub fn find_nan(graph: &Graph, inputs: Vec<Tensor>) -> Result<Vec<Tensor>> {
 
 /// Whether the op's result is a view of its first input, at least if that is dense.
 pub fn is_view(op: &Op) -> bool {
-    matches!(
-        op,
-        Op::Bitcast(_)
-            | Op::Broadcast { .. }
-            | Op::Reshape(_)
-            | Op::Transpose(_)
-            | Op::Reverse(_)
-            | Op::Slice(_)
-            | Op::DynamicSlice(_)
-            | Op::StopGradient
-    )
+    op.is_rearrangement() || matches!(op, Op::Bitcast(_) | Op::DynamicSlice(_) | Op::StopGradient)
 }
 
 /// Whether the op's result is its first input with some elements changed.
@@ -133,9 +123,10 @@ fn pure(op: &Op, inputs: &mut [Tensor], results: &[Type]) -> Result<Tensors> {
         Op::Constant { value, .. } => (**value).clone(),
         Op::Iota { dtype, shape, axis } => moves::iota(*dtype, shape, *axis)?,
         Op::Convert { dtype, .. } if *dtype == inputs[0].dtype() => inputs[0].clone(),
-        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert { .. } => {
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Fma | Op::Convert { .. } => {
             elementwise::map(op, inputs, &results[0])?
         }
+        Op::Entropy(shape) => Tensor::build(DType::U32, shape, draw_entropy)?,
         Op::Reduce { monoid, axes } => elementwise::reduce(*monoid, axes, &inputs[0])?,
         Op::Dot(_) | Op::Conv(_) | Op::ReduceWindow { .. } => dense::run(op, inputs, &results[0])?,
         Op::Bitcast(dtype) => inputs[0].with_dtype(*dtype),

@@ -90,7 +90,7 @@ impl Makers {
         }
         let given = inputs.iter().filter(|x| has_nan(x)).map(payloads).collect::<Result<Vec<_>>>()?;
         let mut outputs = super::pure(op, inputs, results)?;
-        let is_elementwise = matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Convert { .. });
+        let is_elementwise = matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Fma | Op::Convert { .. });
         let any = given.iter().flatten().flatten().copied().max_by_key(|&payload| self.is_number(payload));
         for output in outputs.iter_mut().filter(|output| has_nan(output)) {
             let (found, dtype) = (payloads(output)?, output.dtype());

@@ -46,6 +46,7 @@ pub fn node_flops(graph: &Graph, node: &Node) -> f64 {
     let made = || product(&graph.ty(node.result()).shape);
     match &node.op {
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Cumulative { .. } => made(),
+        Op::Fma => 2.0 * made(),
         Op::Reduce { .. } | Op::ArgReduce { .. } => product(input(0)),
         Op::ReduceWindow { size, .. } => made() * product(size),
         Op::Scatter { combine: Some(_), .. } => product(input(1)),

@@ -266,6 +266,12 @@ fn rule(op: &Op, inputs: &[&Type]) -> Rule<Types> {
             )?;
             paired(a, b)?
         }
+        Op::Fma => {
+            let [a, b, c] = exactly(inputs)?;
+            supported(matches!(a.dtype, DType::F32 | DType::F64))?;
+            paired(&paired(a, b)?, c)?
+        }
+        Op::Entropy(shape) => exactly::<0>(inputs).map(|_| Type::new(DType::U32, shape))?,
         Op::Convert { dtype, weak } => Type { weak: *weak, ..only()?.with_dtype(*dtype) },
         Op::Bitcast(dtype) => {
             let x = only()?;

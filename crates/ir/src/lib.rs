@@ -18,6 +18,7 @@ mod rebuild;
 mod scalar;
 mod sharding;
 mod tensor;
+pub mod threefry;
 mod types;
 
 pub use digest::Digest;

@@ -28,6 +28,8 @@ attributes! {
         Compare(Comparison),
         /// `(predicate, on_true, on_false)`, all of one shape.
         Select,
+        /// `(a, b, c)` to `a * b + c`, rounded once, in float32 or float64.
+        Fma,
         /// Floats saturate into integers, with NaN as zero. Complex to real keeps the real part.
         Convert { dtype: DType, weak: bool },
         /// Reads the bits as another real dtype of the same width.
@@ -95,6 +97,8 @@ attributes! {
         Check(Arc<Error>),
         /// An effect: `(live: scalar bool, arguments..)`. It calls a [`HostFunction`] if live, or else gives zeros.
         Callback { function: Handle, results: Vec<Type> },
+        /// An effect: uint32 words of this shape that differ at every run, as the seeds of `stablehlo.rng`.
+        Entropy(Shape),
         /// Computes what `body` does, with a kernel of ours. Only the passes for the CPU make one.
         Native { kernel: Kernel, body: Region },
     }
@@ -314,6 +318,7 @@ impl Op {
             Op::Binary(op) => op.name(),
             Op::Compare(op) => op.name(),
             Op::Select => "select",
+            Op::Fma => "fma",
             Op::Convert { .. } => "convert",
             Op::Bitcast(_) => "bitcast",
             Op::Broadcast { .. } => "broadcast",
@@ -361,6 +366,7 @@ impl Op {
             Op::Shard(_) => "shard",
             Op::Check(_) => "check",
             Op::Callback { .. } => "callback",
+            Op::Entropy(_) => "entropy",
             Op::Native { .. } => "native",
         }
     }
@@ -369,8 +375,27 @@ impl Op {
     pub fn is_elementwise(&self) -> bool {
         matches!(
             self,
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert { .. } | Op::Bitcast(_)
+            Op::Unary(_)
+                | Op::Binary(_)
+                | Op::Compare(_)
+                | Op::Select
+                | Op::Fma
+                | Op::Convert { .. }
+                | Op::Bitcast(_)
         )
+    }
+
+    /// Whether it only gives its one input another shape and other strides.
+    pub fn is_rearrangement(&self) -> bool {
+        matches!(
+            self,
+            Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::Slice(_)
+        )
+    }
+
+    /// Whether each element of the one result is an element of the first input.
+    pub fn is_selection(&self) -> bool {
+        self.is_rearrangement() || matches!(self, Op::DynamicSlice(_) | Op::Gather(_))
     }
 
     pub fn regions(&self) -> SmallVec<[&Region; 2]> {
@@ -383,6 +408,7 @@ impl Op {
 
     /// Whether it must run, once and in order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
-        matches!(self, Op::Check(_) | Op::Callback { .. }) || self.regions().iter().any(|r| r.has_effects())
+        matches!(self, Op::Check(_) | Op::Callback { .. } | Op::Entropy(_))
+            || self.regions().iter().any(|r| r.has_effects())
     }
 }

@@ -62,16 +62,8 @@ pub fn of_result(
         Op::Sort { .. } | Op::Barrier => of(result),
         // With no elements, a reduction gives its identity.
         Op::Reduce { monoid: Monoid::Max | Monoid::Min, .. } if inputs[0].size() > 0 => of(0),
-        Op::Convert { .. }
-        | Op::Broadcast { .. }
-        | Op::Reshape(_)
-        | Op::Transpose(_)
-        | Op::Reverse(_)
-        | Op::Slice(_)
-        | Op::DynamicSlice(_)
-        | Op::Gather(_)
-        | Op::StopGradient
-        | Op::Shard(_) => of(0),
+        Op::Convert { .. } | Op::StopGradient | Op::Shard(_) => of(0),
+        _ if op.is_selection() => of(0),
         Op::Concat(_) | Op::Pad(_) => (0..inputs.len()).filter_map(&mut of).reduce(union),
         Op::Select => Some(union(of(1)?, of(2)?)),
         Op::Compare(op) => Some(compared(*op, of(0)?, of(1)?)),

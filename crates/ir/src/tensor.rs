@@ -11,9 +11,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tenzr_arrange::View;
-use tenzr_simd::memory;
+use tenzr_simd::{memory, strides};
 
 use super::memory::memory_limit;
+use super::types::{copied, filled};
 use super::{DType, Scalar, Shape, Type, pick};
 
 /// Steps between neighbours along each axis, in elements. They may be zero or negative.
@@ -117,18 +118,6 @@ pub struct Tensor {
     strides: Strides,
     offset: usize,
     storage: Arc<Storage>,
-}
-
-/// A copy of a short list. `SmallVec` would clone it element by element, and eager ops clone several.
-#[inline]
-fn copied<T: Copy>(list: &SmallVec<[T; 4]>) -> SmallVec<[T; 4]> {
-    // SAFETY: a list that has not spilled owns no memory, and its elements are `Copy`.
-    if list.spilled() { list.clone() } else { unsafe { std::ptr::read(list) } }
-}
-
-#[inline]
-fn filled<T: Copy>(value: T, len: usize) -> SmallVec<[T; 4]> {
-    if len <= 4 { SmallVec::from_buf_and_len([value; 4], len) } else { SmallVec::from_elem(value, len) }
 }
 
 impl Clone for Tensor {
@@ -257,24 +246,8 @@ impl Tensor {
 
     fn strides_as(&self, shape: &[usize]) -> Option<Strides> {
         let mut strides = Tensor::dense_strides(shape);
-        if self.is_dense() {
-            return Some(strides);
-        }
-        // From the last axis on, new axes use up runs of evenly spaced elements.
-        let mut old = self.shape.iter().zip(&self.strides).rev().filter(|(n, _)| **n != 1);
-        let (mut left, mut step) = (1, 0);
-        for (&n, stride) in shape.iter().zip(&mut strides).rev() {
-            while left % n != 0 {
-                let (&len, &spacing) = old.next()?;
-                if left == 1 {
-                    step = spacing;
-                } else if spacing != step * left as isize {
-                    return None;
-                }
-                left *= len;
-            }
-            *stride = step;
-            (left, step) = (left / n, step * n as isize);
+        if !self.is_dense() {
+            strides::reshape(&self.shape, &self.strides, shape, &mut strides)?;
         }
         Some(strides)
     }
@@ -323,8 +296,9 @@ impl Tensor {
         &self.storage
     }
 
+    #[inline]
     pub fn ty(&self) -> Type {
-        Type::new(self.dtype, &self.shape)
+        Type { dtype: self.dtype, shape: copied(&self.shape), weak: false }
     }
 
     #[inline]
@@ -335,15 +309,10 @@ impl Tensor {
     /// Whether the elements lie in row-major order with no gaps.
     #[inline]
     pub fn is_dense(&self) -> bool {
-        let mut expected = 1;
-        let packed = self.shape.iter().zip(&self.strides).rev().all(|(&n, &stride)| {
-            let fits = n == 1 || stride == expected;
-            expected *= n as isize;
-            fits
-        });
-        packed || self.shape.contains(&0)
+        strides::is_dense(&self.shape, &self.strides)
     }
 
+    #[inline]
     fn span(&self) -> std::ops::Range<usize> {
         self.offset * self.dtype.size()..(self.offset + self.size()) * self.dtype.size()
     }

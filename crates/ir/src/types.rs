@@ -16,11 +16,30 @@ pub const MAX_RANK: usize = 64;
 const MAX_BYTES: usize = 1 << 60;
 
 /// The static type of an array. A weak one came from Python scalars and yields in promotion.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Type {
     pub dtype: DType,
     pub shape: Shape,
     pub weak: bool,
+}
+
+/// A copy of a short list. `SmallVec` would clone it element by element, and eager ops clone several.
+#[inline]
+pub(crate) fn copied<T: Copy>(list: &SmallVec<[T; 4]>) -> SmallVec<[T; 4]> {
+    // SAFETY: a list that has not spilled owns no memory, and its elements are `Copy`.
+    if list.spilled() { list.clone() } else { unsafe { std::ptr::read(list) } }
+}
+
+#[inline]
+pub(crate) fn filled<T: Copy>(value: T, len: usize) -> SmallVec<[T; 4]> {
+    if len <= 4 { SmallVec::from_buf_and_len([value; 4], len) } else { SmallVec::from_elem(value, len) }
+}
+
+impl Clone for Type {
+    #[inline]
+    fn clone(&self) -> Type {
+        Type { shape: copied(&self.shape), ..*self }
+    }
 }
 
 impl Type {

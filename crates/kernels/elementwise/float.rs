@@ -57,6 +57,19 @@ fn angular<R: Real<Mask = bool> + bytemuck::Pod>(
     }
 }
 
+fn fma<R: Real + bytemuck::Pod>(inputs: &[&[u8]], out: &mut [u8]) {
+    let out: &mut [R] = cast_slice_mut(out);
+    let [a, b, c]: [&[R]; 3] = [0, 1, 2].map(|i| cast_slice(inputs[i]));
+    vectorized(
+        #[inline(always)]
+        || {
+            for (((out, &a), &b), &c) in out.iter_mut().zip(a).zip(b).zip(c) {
+                *out = a.fma(b, c);
+            }
+        },
+    )
+}
+
 /// C's `fmod`, and whether the quotient is small enough for that result to be right.
 #[inline(always)]
 pub fn remainder<R: Real>(x: R, y: R) -> (R, R::Mask) {
@@ -119,6 +132,7 @@ macro_rules! table {
                         .filter(|(rest, _)| rest.is_nan());
                     unsettled.for_each(|(rest, (x, y))| *rest = x % y);
                 },
+                Func::Fma => fma::<$ty>,
                 Func::NextAfter => scalar!(|x, y: $ty| Libm::<$ty>::nextafter(x, y)),
                 Func::Lgamma => scalar!(|x: $ty| libm::lgamma(x.into()) as $ty),
                 Func::Digamma => scalar!(|x: $ty| gamma::digamma(x.into()) as $ty),

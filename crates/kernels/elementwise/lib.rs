@@ -55,6 +55,8 @@ pub enum Func {
     Rotate,
     /// `(predicate, on_true, on_false)`.
     Select,
+    /// `(a, b, c)` to `a * b + c`, rounded once.
+    Fma,
     Convert(Lane),
 }
 

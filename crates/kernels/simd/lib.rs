@@ -7,6 +7,7 @@ pub mod memory;
 mod mode;
 mod placement;
 pub mod pool;
+pub mod strides;
 
 pub use isa::{arch, dispatch, vectorized};
 pub use mode::FloatMode;

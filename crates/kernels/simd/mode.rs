@@ -11,6 +11,7 @@ impl FloatMode {
     /// Flush-to-zero and denormals-are-zero.
     const FLUSH: u32 = 0x8040;
 
+    #[inline]
     pub fn current() -> FloatMode {
         let mut word = 0u32;
         // SAFETY: it writes four bytes to `word`.
@@ -44,6 +45,7 @@ impl FloatMode {
 
 impl FloatMode {
     /// Makes it this thread's mode.
+    #[inline]
     pub fn set(self) {
         if FloatMode::current() != self {
             self.write();
@@ -56,9 +58,11 @@ impl FloatMode {
     }
 
     /// Runs `work` in this mode, and then restores the thread's own, also after a panic.
+    #[inline]
     pub fn during<T>(self, work: impl FnOnce() -> T) -> T {
         struct Restore(FloatMode);
         impl Drop for Restore {
+            #[inline]
             fn drop(&mut self) {
                 self.0.set();
             }

@@ -17,17 +17,9 @@ impl Rewriter {
     pub fn rearrange(&mut self, op: &Op, inputs: &[Value], ty: &Type) -> Replaced {
         let Some(&x) = inputs.first() else { return Ok(None) };
         let same_shape = self.ty(x).shape == ty.shape;
-        let selects = matches!(
-            op,
-            Op::Broadcast { .. }
-                | Op::Reshape(_)
-                | Op::Transpose(_)
-                | Op::Reverse(_)
-                | Op::Slice(_)
-                | Op::DynamicSlice(_)
-                | Op::Gather(_)
-        );
-        if selects && let Some(scalar) = self.uniform(x) {
+        if op.is_selection()
+            && let Some(scalar) = self.uniform(x)
+        {
             return Ok(Some(self.spread(scalar, &ty.shape)));
         }
         let (op, inputs): (Op, Values) = match op {

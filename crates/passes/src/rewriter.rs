@@ -93,7 +93,12 @@ impl Rewriter {
                     return Ok(Values::new());
                 }
             }
-            Op::Callback { .. } | Op::Barrier | Op::Transposable { .. } | Op::AxisSum(_) | Op::Shard(_) => {}
+            Op::Callback { .. }
+            | Op::Entropy(_)
+            | Op::Barrier
+            | Op::Transposable { .. }
+            | Op::AxisSum(_)
+            | Op::Shard(_) => {}
             _ => {
                 if let Some(results) = self.on_empty(op, inputs, types)? {
                     return Ok(results);

@@ -25,6 +25,7 @@ static WATCHER: AtomicU32 = AtomicU32::new(0);
 
 unsafe extern "C" {
     safe fn mi_collect(force: bool);
+    safe fn mi_malloc(size: usize) -> *mut u8;
 }
 
 /// Gives all memory that is kept for reuse back to the system.
@@ -80,10 +81,14 @@ fn trim_when_idle() {
 /// Tracing allocates and frees many small nodes, which mimalloc does several times as fast as glibc.
 pub struct Allocator;
 
-// SAFETY: every call goes to mimalloc unchanged.
+// SAFETY: every call goes to mimalloc, with the alignment that it asks for.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // mimalloc aligns as `malloc` does, and its plain entry takes half the instructions.
+        if layout.align() <= 16 && layout.size() >= layout.align() {
+            return mi_malloc(layout.size());
+        }
         // SAFETY: passed on to the caller.
         unsafe { MiMalloc.alloc(layout) }
     }
@@ -106,6 +111,25 @@ unsafe impl GlobalAlloc for Allocator {
         unsafe { MiMalloc.dealloc(block, layout) };
         if layout.size() >= LARGE_BYTES {
             trim_when_idle();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_are_aligned_as_asked() {
+        for (size, align) in (1..200).flat_map(|size| [1, 8, 16, 64].map(|align| (size, align))) {
+            let layout = Layout::from_size_align(size, align).unwrap();
+            // SAFETY: the size is not zero, and each block is freed once with its layout.
+            unsafe {
+                for block in [(); 4].map(|()| Allocator.alloc(layout)) {
+                    assert!(!block.is_null() && block.addr() % align == 0);
+                    Allocator.dealloc(block, layout);
+                }
+            }
         }
     }
 }

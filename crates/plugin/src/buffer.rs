@@ -25,9 +25,9 @@ static DESCENDING: [i64; MAX_RANK] = {
 pub struct Buffer(pub(crate) Contents);
 
 pub(crate) enum Contents {
-    /// An argument of one call, with any strides, which nothing can delete or donate.
+    /// An argument or a result of one call, with any strides, which nothing can delete or donate.
     Lent(Tensor),
-    Owned(Owned),
+    Owned(Box<Owned>),
 }
 
 pub(crate) struct Owned {
@@ -91,7 +91,7 @@ impl Buffer {
     pub fn new(tensor: Tensor, device: usize) -> Buffer {
         let ty = tensor.ty();
         let state = Mutex::new(State { tensor: Some(tensor), references: Vec::new() });
-        Buffer(Contents::Owned(Owned { ty, device, state }))
+        Buffer(Contents::Owned(Box::new(Owned { ty, device, state })))
     }
 
     /// A buffer that is only for passing to a run, and cheaper than [`Buffer::new`].
@@ -120,9 +120,10 @@ impl Buffer {
         }
     }
 
+    #[inline]
     pub(crate) fn matches(&self, ty: &Type) -> bool {
         match &self.0 {
-            Contents::Lent(tensor) => tensor.dtype() == ty.dtype && tensor.shape() == &ty.shape[..],
+            Contents::Lent(tensor) => tensor.dtype() == ty.dtype && tensor.shape().iter().eq(&ty.shape),
             Contents::Owned(owned) => owned.ty.matches(ty),
         }
     }

@@ -20,8 +20,13 @@ use crate::table::{READY, Table, answer, give, object, release, span};
 /// The compile option that runs a program op by op on the evaluator.
 pub const UNFUSED: &str = "tenzr_unfused";
 
-/// A `PJRT_ExecuteContext`: where one run finds its callbacks.
-pub struct Context<'a>(pub Callbacks<'a>);
+/// A `PJRT_ExecuteContext`.
+pub struct Context<'a> {
+    /// Where one run finds its callbacks.
+    pub callbacks: Callbacks<'a>,
+    /// Whether the client only unwraps the results with [`Buffer::into_tensor`], so that they can be bare.
+    pub unwraps: bool,
+}
 
 /// A `PJRT_Executable`, and with it a `PJRT_LoadedExecutable`.
 struct Executable {
@@ -148,14 +153,16 @@ unsafe fn execute(args: &sys::LoadedExecutable_Execute) -> Result<()> {
         require!(!deleted.load(Ordering::Relaxed), Value, "the executable has been deleted");
         let options = object::<sys::ExecuteOptions>(args.options.cast())?;
         let kept = sys::slice(options.non_donatable_input_indices, options.num_non_donatable_input_indices);
-        let callbacks = options.context.cast::<Context>().as_ref().map_or(&host::callback as _, |own| own.0);
+        let plain = Context { callbacks: &host::callback, unwraps: false };
+        let &Context { callbacks, unwraps } = options.context.cast::<Context>().as_ref().unwrap_or(&plain);
         let device = args.execute_device.cast::<Device>().as_ref().map_or(program.device, |device| device.id);
         let handles = if args.num_args == 0 { &[] } else { sys::slice(*args.argument_lists, args.num_args) };
         require!(handles.iter().all(|handle| !handle.is_null()), Value, "an argument is null");
         let results =
             program.run(sys::slice(handles.as_ptr().cast::<&Buffer>(), handles.len()), kept, callbacks)?;
         for (i, tensor) in results.into_iter().enumerate() {
-            (*args.output_lists).add(i).write(give(Buffer::new(tensor, device)));
+            let buffer = if unwraps { Buffer::lent(tensor) } else { Buffer::new(tensor, device) };
+            (*args.output_lists).add(i).write(give(buffer));
         }
         if !args.device_complete_events.is_null() {
             args.device_complete_events.write(READY);
@@ -170,7 +177,7 @@ pub fn register(table: &mut Table) {
         answer! { table, a:
             Client_Compile => a.executable = Executable::give(compile(a)?.into());
             Executable_DeserializeAndLoad => a.loaded_executable = Executable::give(load(a)?.into());
-            ExecuteContext_Create => a.context = give(Context(&host::callback));
+            ExecuteContext_Create => a.context = give(Context { callbacks: &host::callback, unwraps: false });
             ExecuteContext_Destroy => release::<Context>(a.context);
 
             LoadedExecutable_Execute => execute(a)?;

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use tenzr_cpu::{Callbacks, Executable, Options, Results};
 use tenzr_ir::{Digest, Graph, Region, Tensor, cost};
 use tenzr_simd::FloatMode;
-use tenzr_stablehlo::Module;
+use tenzr_stablehlo::{Module, Transfer};
 
 use crate::buffer::{Buffer, Contents};
 use crate::client::VERSION;
@@ -50,6 +50,11 @@ impl Program {
     pub fn compile(module: &[u8], device: usize, unfused: bool) -> Result<Program> {
         tenzr_cpu::profile::stage("compile", || {
             let read = with_subnormals(|| Module::parse(module)?.import(None))?;
+            require!(
+                !read.graph.contains(&|op| Transfer::of(op).is_some()),
+                NotImplemented,
+                "infeed, outfeed, send and recv need a host, which `tenzr.compile` takes as `send` and `receive`"
+            );
             Program::from_graph(read.name, &read.graph, device, Options { donated: read.donated, unfused })
         })
     }
@@ -110,6 +115,31 @@ impl Program {
         if self.needs_much_memory {
             self.ensure_memory(kept.is_empty())?;
         }
+        let mut lent = SmallVec::<[&Tensor; 16]>::with_capacity(given);
+        for buffer in arguments {
+            let Contents::Lent(tensor) = &buffer.0 else { return self.run_owned(arguments, kept, callbacks) };
+            lent.push(tensor);
+        }
+        match self.options.donated.is_empty() {
+            true => self.run_tensors(&lent, &mut [], callbacks),
+            false => self.run_owned(arguments, kept, callbacks),
+        }
+    }
+
+    #[inline]
+    fn run_tensors(
+        &self,
+        tensors: &[&Tensor],
+        donations: &mut [Option<Tensor>],
+        callbacks: Callbacks,
+    ) -> Result<Results> {
+        let mut run = || with_subnormals(|| self.executable.run(tensors, donations, callbacks));
+        if self.may_be_long { host::watched(run) } else { run() }
+    }
+
+    /// The rest of [`Program::run`], where a buffer may be deleted or donated.
+    #[inline(never)]
+    fn run_owned(&self, arguments: &[&Buffer], kept: &[i64], callbacks: Callbacks) -> Result<Results> {
         let mut spent = SmallVec::<[bool; 16]>::from_elem(true, self.options.donated.len());
         for place in kept.iter().filter_map(|&i| *self.donations.get(i as usize)?) {
             spent[place] = false;
@@ -144,8 +174,7 @@ impl Program {
                 |buffer| if let Contents::Lent(tensor) = &buffer.0 { Some(tensor) } else { rest.next() },
             )
             .collect();
-        let mut run = || with_subnormals(|| self.executable.run(&tensors, &mut donations, callbacks));
-        if self.may_be_long { host::watched(run) } else { run() }
+        self.run_tensors(&tensors, &mut donations, callbacks)
     }
 }
 

@@ -66,6 +66,7 @@ macro_rules! table {
 table! {
     Composite "tenzr.check" (error) => [Op::Check(error)],
     Composite "tenzr.threefry" () => [Op::Threefry],
+    Composite "tenzr.entropy" (shape) => [Op::Entropy(shape)],
     Composite "tenzr.cumulative" (monoid, axis, reverse) => [Op::Cumulative { monoid, axis, reverse }],
     Composite "tenzr.arg_reduce" (max, axis) => [Op::ArgReduce { max, axis }],
     Composite "tenzr.sort" (axis, keys) => [Op::Sort { axis, keys }],

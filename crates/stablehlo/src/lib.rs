@@ -14,7 +14,7 @@ mod text;
 
 use anyhow::Result;
 pub use bytecode::{MINIMUM_VERSION, VERSION};
-pub use import::Program;
+pub use import::{Program, Transfer};
 use tenzr_ir::Type;
 
 /// A parsed module.

@@ -21,6 +21,7 @@ pub enum Type {
     /// integers. A bare element type, as in an attribute, has no dimensions.
     Tensor(DType, SmallVec<[Option<usize>; 4]>),
     Token,
+    /// Also a future, which is ready at once.
     Tuple(Arc<[Type]>),
     Function(Arc<[Type]>, Arc<[Type]>),
     /// One that no graph can hold, such as a quantised type, with words for an error.

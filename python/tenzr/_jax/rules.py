@@ -106,9 +106,9 @@ for _primitive, _name in ((private.platform_index_p, "platforms"), (primitives.c
 
 
 def _multiply_add(a: Any, b: Any, c: Any) -> Any:
-    """It may round twice. The common rule asks for one rounding, which is slow."""
+    """It may round twice. For narrow floats the common rule asks for one rounding, which is slow."""
     wide = np.float64 if a.dtype == np.float64 else np.float32
-    return (a.astype(wide) * b.astype(wide) + c.astype(wide)).astype(a.dtype)
+    return lax.fma(a.astype(wide), b.astype(wide), c.astype(wide)).astype(a.dtype)
 
 
 if hasattr(primitives, "fmuladd_p"):

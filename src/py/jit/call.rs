@@ -116,7 +116,7 @@ impl<'a, 'py> Call<'a, 'py> {
             convention,
             arguments: SmallVec::new(),
             structure: OnceCell::new(),
-            leaves: Vec::new(),
+            leaves: Vec::with_capacity(args.len()),
             key: Key::default(),
             starts: SmallVec::new(),
             roots: Vec::new(),
@@ -167,6 +167,15 @@ impl<'a, 'py> Call<'a, 'py> {
         self.key.push_word(tag as u64 | (detail as u64) << 8);
     }
 
+    #[inline]
+    fn push_type(&mut self, ty: &Type, flags: usize) {
+        self.start_node(
+            Tag::Array,
+            flags | usize::from(ty.weak) | (ty.dtype as usize) << 8 | ty.rank() << 16,
+        );
+        ty.shape.iter().for_each(|&size| self.key.push_word(size as u64));
+    }
+
     fn push_static(&mut self, value: Bound<'py, PyAny>, role: Role) -> Fallible<()> {
         if value.is_instance_of::<Array>() {
             raise!(Type, "{} is static, so it cannot be an array; pass a Python value", self.next_name()?);
@@ -181,7 +190,6 @@ impl<'a, 'py> Call<'a, 'py> {
         Ok(())
     }
 
-    #[inline]
     fn push_leaf(&mut self, value: Bound<'py, PyAny>) -> Fallible<()> {
         if value.is_exact_instance_of::<PyBool>() && !numbers::is_lowering() {
             return self.push_static(value, Role::Static);
@@ -201,17 +209,13 @@ impl<'a, 'py> Call<'a, 'py> {
                 )
             }
             (_, Some(ty)) => {
-                let flags = usize::from(ty.weak)
-                    | match leaf {
-                        Leaf::NumPyScalar(_) => 2,
-                        Leaf::Number(_) => 4 | usize::from(numbers::is_lowering()) << 3,
-                        Leaf::Abstract(_) if is_number(&leaf) => {
-                            16 | usize::from(numbers::is_lowering()) << 3
-                        }
-                        _ => 0,
-                    };
-                self.start_node(Tag::Array, flags | (ty.dtype as usize) << 8 | ty.rank() << 16);
-                ty.shape.iter().for_each(|&size| self.key.push_word(size as u64));
+                let flags = match leaf {
+                    Leaf::NumPyScalar(_) => 2,
+                    Leaf::Number(_) => 4 | usize::from(numbers::is_lowering()) << 3,
+                    Leaf::Abstract(_) if is_number(&leaf) => 16 | usize::from(numbers::is_lowering()) << 3,
+                    _ => 0,
+                };
+                self.push_type(ty, flags);
             }
             (Leaf::Typed(ty), _) => {
                 self.start_node(Tag::Static, 1);
@@ -228,6 +232,14 @@ impl<'a, 'py> Call<'a, 'py> {
 
     /// Appends a tree's nodes to the key, in the order of its [`Structure`] but without building one.
     fn push_tree(&mut self, value: Bound<'py, PyAny>, depth: usize) -> Fallible<()> {
+        if let Ok(array) = value.cast_exact::<Array>()
+            && !array.get().is_numpy_scalar
+            && let Ok(node) = array.get().expr()
+        {
+            self.push_type(node.ty(), 0);
+            self.leaves.push((value, Leaf::Array(node)));
+            return Ok(());
+        }
         if value.is_exact_instance_of::<Array>() {
             return self.push_leaf(value);
         }

@@ -46,6 +46,11 @@ fn call_back(function: &Bound<'_, PyAny>, inputs: &[Tensor], types: &[Type]) -> 
     Ok(tensors)
 }
 
+/// A Python function from a list of arrays to a list of arrays of these types, as compiled code calls it.
+pub fn host_function(function: Py<PyAny>, types: Vec<Type>) -> HostFunction {
+    Box::new(move |inputs| Ok(Python::attach(|py| call_back(function.bind(py), inputs, &types))?))
+}
+
 /// Records a call of `function`, from a list of arrays to a list of arrays of the given types.
 #[pyfunction]
 pub fn record_callback<'py>(
@@ -56,9 +61,7 @@ pub fn record_callback<'py>(
     let py = function.py();
     loc::enter(py);
     let results: Vec<Type> = results.iter().map(|result| result.get().0.with_weak(false)).collect();
-    let (function, types) = (function.unbind(), results.clone());
-    let host: HostFunction =
-        Box::new(move |inputs| Ok(Python::attach(|py| call_back(function.bind(py), inputs, &types))?));
+    let host = host_function(function.unbind(), results.clone());
     let live = Expr::constant(Tensor::scalar(DType::Bool, true), false);
     let inputs = [Ok(live)].into_iter().chain(arrays.iter().map(to_expr)).collect::<Fallible<Vec<Expr>>>()?;
     let nodes = Expr::apply_all(Op::Callback { function: Handle(Arc::new(host)), results }, inputs)?;

@@ -3,7 +3,7 @@
 mod cache;
 mod call;
 mod dispatch;
-mod effects;
+pub(super) mod effects;
 mod explain;
 mod function;
 mod guards;

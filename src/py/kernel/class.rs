@@ -373,10 +373,18 @@ impl Kernel {
     }
 }
 
-/// Compiles StableHLO text or bytecode.
+/// Compiles StableHLO text or bytecode. `host(sends, channel, count)` gives the function for each transfer.
 #[pyfunction]
-pub fn compile_module(module: &[u8]) -> Fallible<Kernel> {
-    Ok(Kernel::from_module(Module::parse("main", module)?)?)
+pub fn compile_module(module: &[u8], host: Option<Py<PyAny>>) -> Fallible<Kernel> {
+    let mut module = Module::parse("main", module)?;
+    if let Some(host) = host {
+        module.host = Some(Box::new(move |transfer, results| {
+            let function =
+                Python::attach(|py| host.call1(py, (transfer.sends, transfer.channel, results.len())))?;
+            Ok(crate::py::jit::effects::host_function(function, results.to_vec()))
+        }));
+    }
+    Ok(Kernel::from_module(module)?)
 }
 
 /// Loads a kernel file, or with `any`, compiles the file if it is StableHLO.

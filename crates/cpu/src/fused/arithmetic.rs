@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 use tenzr_elementwise::{Func, Lane};
 use tenzr_fused::{Affine, Id, Nest, Term};
+use tenzr_ir::threefry::{Step, spell_out};
 
 /// The type in which a type computes.
 pub fn wide(lane: Lane) -> Lane {
@@ -117,23 +118,16 @@ pub fn reduce(nest: &mut Nest, func: Func, terms: &[Id]) -> Id {
 }
 
 /// Threefry-2x32 with 20 rounds.
-pub fn threefry(nest: &mut Nest, [key0, key1, mut x, mut y]: [Id; 4]) -> [Id; 2] {
-    const ROTATIONS: [[u64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-    let word = |nest: &mut Nest, bits: u64| nest.push(Term::Constant(bits), Lane::U32);
-    let op = |nest: &mut Nest, func: Func, a: Id, b: Id| nest.apply(func, &[a, b], Lane::U32);
-    let (parity, both) = (word(nest, 0x1bd1_1bda), op(nest, Func::Xor, key0, key1));
-    let keys = [key0, key1, op(nest, Func::Xor, both, parity)];
-    (x, y) = (op(nest, Func::Add, x, key0), op(nest, Func::Add, y, key1));
-    for group in 1..=5 {
-        for rotation in ROTATIONS[(group - 1) % 2] {
-            x = op(nest, Func::Add, x, y);
-            let count = word(nest, rotation);
-            let rotated = op(nest, Func::Rotate, y, count);
-            y = op(nest, Func::Xor, rotated, x);
-        }
-        let number = word(nest, group as u64);
-        let key = op(nest, Func::Add, keys[(group + 1) % 3], number);
-        (x, y) = (op(nest, Func::Add, x, keys[group % 3]), op(nest, Func::Add, y, key));
-    }
-    [x, y]
+pub fn threefry(nest: &mut Nest, inputs: [Id; 4]) -> [Id; 2] {
+    spell_out(inputs, |step| {
+        let (func, operands) = match step {
+            Step::Constant(word) => return nest.push(Term::Constant(word.into()), Lane::U32),
+            Step::Add(a, b) => (Func::Add, [a, b]),
+            Step::Xor(a, b) => (Func::Xor, [a, b]),
+            Step::RotateLeft(a, count) => {
+                (Func::Rotate, [a, nest.push(Term::Constant(count.into()), Lane::U32)])
+            }
+        };
+        nest.apply(func, &operands, Lane::U32)
+    })
 }

@@ -44,7 +44,7 @@ pub fn is_supported(graph: &Graph, node: &Node) -> bool {
         }
         Op::DynamicUpdateSlice => graph.ty(node.result()).rank() < MAX_RANK,
         Op::Gather(_) => suits_lookups(graph, node) && input().bits() >= 32,
-        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Threefry => true,
+        Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Fma | Op::Threefry => true,
         Op::Concat(_) | Op::Reduce { .. } => true,
         op => is_view(op),
     };

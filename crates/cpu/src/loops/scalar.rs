@@ -102,6 +102,7 @@ impl Emitter<'_> {
                 Func::Sub => code.fsub(a, b),
                 Func::Mul => code.fmul(a, b),
                 Func::Div => code.fdiv(a, b),
+                Func::Fma => code.fma(a, x[1], b),
                 Func::Max => code.fmax(a, b),
                 Func::Min => code.fmin(a, b),
                 Func::Neg => code.fneg(a),

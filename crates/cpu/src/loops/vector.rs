@@ -21,9 +21,8 @@ pub fn vector_type(lane: Lane, count: usize) -> ir::Type {
 pub fn has_vector_form(func: Func, lane: Lane) -> bool {
     use Func::*;
     match func {
-        Select | Add | Sub | Mul | Max | Min | Neg | Abs | And | Or | Xor | Not | Floor | Ceil | Round => {
-            true
-        }
+        Select | Fma | Add | Sub | Mul | Max | Min | Neg | Abs | And | Or | Xor | Not | Floor | Ceil
+        | Round => true,
         Convert(Lane::F32) => lane == Lane::I32,
         _ if conditions(func).is_some() => lane != Lane::Bool,
         _ => is_formula(func, lane),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
-use tenzr_ir::{Graph, Node, Op, Region, Scalar, Tensor, Type, Value};
+use tenzr_ir::{BufferFunction, DType, Graph, Handle, Node, Op, Region, Scalar, Tensor, Type, Value};
 
 use super::buffers::{BufferId, Buffers, Home, Place};
 use super::callee::Callee;
@@ -233,7 +233,7 @@ impl Builder {
                 return Ok(inputs.iter().map(|&value| frame.take(value)).collect());
             }
             Op::Bitcast(dtype) => View { dtype: *dtype, ..frame.take(inputs[0]) },
-            Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast { .. } | Op::Reverse(_) | Op::Slice(_) => {
+            op if op.is_rearrangement() => {
                 let input = frame.take(inputs[0]);
                 let view = input.through(&node.op, result());
                 view.unwrap_or_else(|| View::dense(self.duplicate(&input).place, result()))
@@ -275,6 +275,21 @@ impl Builder {
                     given.iter().chain(&made).map(|view| view.place).collect(),
                 );
                 return Ok(made);
+            }
+            Op::Entropy(_) => {
+                let draw: BufferFunction = Box::new(|_, outputs| {
+                    tenzr_eval::draw_entropy(outputs[0]);
+                    Ok(())
+                });
+                let (live, made) =
+                    (self.literal(&Tensor::scalar(DType::Bool, true))?, self.allocate(result()));
+                let callback = Callback {
+                    function: Handle(Arc::new(draw)),
+                    arguments: Vec::new(),
+                    results: vec![made.ty()],
+                };
+                self.act(Action::Callback(callback.into()), smallvec![live.place, made.place]);
+                made
             }
             Op::Cond(branches) => return self.cond(frame, node, branches),
             Op::While { .. } | Op::Scan(_) => return self.repeat(frame, node),

@@ -1,6 +1,7 @@
 //! Arrays as a place and strides. The ops that only rearrange elements change a view, and move nothing.
 
 use tenzr_ir::{DType, Op, Shape, Strides, Tensor, Type};
+use tenzr_simd::strides;
 
 use super::buffers::Place;
 
@@ -38,13 +39,7 @@ impl View {
     }
 
     pub fn is_dense(&self) -> bool {
-        let mut expected = 1;
-        let packed = self.shape.iter().zip(&self.strides).rev().all(|(&n, &stride)| {
-            let fits = n == 1 || stride == expected;
-            expected *= n as isize;
-            fits
-        });
-        packed || self.shape.contains(&0)
+        strides::is_dense(&self.shape, &self.strides)
     }
 
     /// The bytes from the first element to the one at a row-major position.
@@ -73,9 +68,8 @@ impl View {
         match op {
             Op::Reshape(_) if self.is_dense() => view.strides = Tensor::dense_strides(&result.shape),
             Op::Reshape(_) => {
-                let (shape, strides) = (self.shape.to_vec(), self.strides.to_vec());
-                let reshaped = tenzr_dense::View { start: 0, shape, strides }.reshape(&result.shape)?;
-                view.strides = reshaped.strides.into();
+                view.strides.resize(result.rank(), 0);
+                strides::reshape(&self.shape, &self.strides, &result.shape, &mut view.strides)?;
             }
             Op::Transpose(axes) => view.strides = axes.iter().map(|&axis| self.strides[axis]).collect(),
             Op::Broadcast { axes, .. } => {

@@ -16,7 +16,7 @@ use zip::zip;
 
 use tenzr_ir::{DType, Op, Scalar, Tensor, Type};
 
-/// Runs a `Unary`, `Binary`, `Compare`, `Select` or `Convert`.
+/// Runs a `Unary`, `Binary`, `Compare`, `Select`, `Fma` or `Convert`.
 pub fn map(op: &Op, inputs: &[Tensor], result: &Type) -> Result<Tensor> {
     let dtype = inputs[inputs.len() - 1].dtype();
     match (op, func(op)) {

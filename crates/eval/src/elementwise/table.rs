@@ -17,7 +17,7 @@ pub fn lane(dtype: DType) -> Option<Lane> {
     )
 }
 
-/// The function of a `Unary`, `Binary`, `Compare` or `Select`.
+/// The function of a `Unary`, `Binary`, `Compare`, `Select` or `Fma`.
 pub fn func(op: &Op) -> Option<Func> {
     Some(match op {
         Op::Unary(op) => same_names!(op, Unary => Func:
@@ -27,6 +27,7 @@ pub fn func(op: &Op) -> Option<Func> {
         Op::Binary(op) => binary(*op),
         Op::Compare(op) => same_names!(op, Comparison => Func: Eq Ne Lt Le Gt Ge),
         Op::Select => Func::Select,
+        Op::Fma => Func::Fma,
         _ => return None,
     })
 }

@@ -129,6 +129,8 @@ fn attributes(op: &Op, out: &mut Formatter<'_>) -> fmt::Result {
         | Op::Binary(_)
         | Op::Compare(_)
         | Op::Select
+        | Op::Fma
+        | Op::Entropy(_)
         | Op::Convert { .. }
         | Op::Bitcast(_)
         | Op::Reshape(_)

@@ -15,6 +15,7 @@ impl Builder {
             (Func::Ge, _) => Some(self.apply(Func::Le, &[y, x], lane)),
             (_, Lane::Bool) => self.boolean(func, inputs),
             (Func::Select, _) => Some(self.blend(x, inputs[1], y)),
+            (Func::Fma, _) => Some(self.fma([x, inputs[1], y])),
             (_, Lane::F32 | Lane::F64) => self.real(func, x, y, lane),
             _ => self.integer(func, x, y, lane),
         };

@@ -52,6 +52,13 @@ impl Builder {
         self.lend(|| if x.is_double() { on::<true>(x) } else { on::<false>(x) })
     }
 
+    pub fn fma(&mut self, [a, b, c]: [Value; 3]) -> Value {
+        self.lend(|| match a.is_double() {
+            true => Symbol::<true>(a).fma(Symbol(b), Symbol(c)).0,
+            false => Symbol::<false>(a).fma(Symbol(b), Symbol(c)).0,
+        })
+    }
+
     pub fn is_far_angle(&mut self, x: Value) -> Value {
         self.lend(|| {
             if x.is_double() {

@@ -13,7 +13,7 @@ use crate::syntax::{Attribute, Type};
 /// The name of each code, or `-` for a type with parts.
 const VHLO: &str = "i1 - bf16 f16 f32 f64 f8E4M3FN f8E5M2 - index i4 i8 i16 i32 i64 ui4 ui8 ui16 ui32 ui64 - - - - \
     !quant.uniform tensor<*> !shape.witness f8E4M3FNUZ f8E5M2FNUZ f8E4M3B11FNUZ !quant.uniform i2 ui2 none tf32 \
-    f8E4M3 f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU memref !stablehlo.future";
+    f8E4M3 f8E3M4 f4E2M1FN f6E2M3FN f6E3M2FN f8E8M0FNU memref";
 const BUILTIN: &str = "- index - bf16 f16 f32 f64 f80 f128 - memref memref none - - - memref memref tensor<*> \
     vector vector tf32 f8E5M2 f8E4M3 f8E4M3FN f8E5M2FNUZ f8E4M3FNUZ f8E4M3B11FNUZ f8E3M4 f4E2M1FN f6E2M3FN \
     f6E3M2FN f8E8M0FNU";
@@ -61,7 +61,7 @@ impl Reader<'_> {
                     _ => named(Some("a tensor with an encoding")),
                 }
             }
-            (Builtin, 15) | (Vhlo, 23) => Type::Tuple(self.type_list(input)?),
+            (Builtin, 15) | (Stablehlo, 1) | (Vhlo, 23 | 42) => Type::Tuple(self.type_list(input)?),
             (Stablehlo, 0) | (Vhlo, 22) => Type::Token,
             (Builtin, code) => named(BUILTIN.split(' ').nth(code)),
             (Vhlo, code) => named(VHLO.split(' ').nth(code)),

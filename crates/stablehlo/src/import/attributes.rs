@@ -75,6 +75,10 @@ impl<'a> Inst<'a> {
         Ok(array(self.declared(result)?)?.0)
     }
 
+    pub fn rank(&self, result: usize) -> Result<usize> {
+        Ok(array(self.declared(result)?)?.1.len())
+    }
+
     /// An attribute of the op's own, or one in the dictionary of a composite or a custom call.
     pub fn get(&self, name: &str) -> Option<&'a Attribute> {
         let own: &'a Attributes = &self.op.attributes;

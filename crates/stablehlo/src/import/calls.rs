@@ -96,7 +96,7 @@ impl<'a> Importer<'a> {
         if inputs.iter().any(decisive) {
             return self.body(name, inputs);
         }
-        let (key, draws, operations) = (types(inputs), self.draws, self.operations);
+        let (key, operations) = (types(inputs), self.operations);
         let instance = self.functions.get(name).and_then(|function| function.instances.get(&key)).cloned();
         let (results, graph) = match instance {
             Some(Some((graph, work))) => {
@@ -110,8 +110,7 @@ impl<'a> Importer<'a> {
             }
             _ => (self.body(name, inputs)?, None),
         };
-        // Each `rng` op must draw numbers of its own.
-        if let Some(function) = self.functions.get_mut(name).filter(|_| self.draws == draws) {
+        if let Some(function) = self.functions.get_mut(name) {
             function.instances.insert(key, graph);
         }
         Ok(results)

@@ -111,6 +111,12 @@ impl<'a> Importer<'a> {
         }))
     }
 
+    /// The spec lets it run at once. Its region takes the operands, or else closes over them.
+    pub fn async_start(&mut self, inst: &Inst<'a>) -> Result<Exprs> {
+        let [body] = inst.regions()?;
+        self.inline(body, if body.parameters.is_empty() { &[] } else { &inst.inputs })
+    }
+
     /// CHLO's scan, in which rows come before carries.
     pub fn scan(&mut self, inst: &Inst<'a>) -> Result<Exprs> {
         let ([body], axis) = (inst.regions()?, inst.size("dimension", None)?);

@@ -9,6 +9,7 @@ use tenzr_trace::ops::{full, reshape};
 use tenzr_trace::transform::control::{scan, scan_with};
 
 use super::known::{Known, exact};
+use super::search::Search;
 use super::threefry;
 
 /// A scalar integer or boolean that is `start + slope * step` at each step.
@@ -220,7 +221,21 @@ pub fn as_scan(
         .iter_mut()
         .zip(initial)
         .for_each(|(line, x)| *line = line.and_then(|line| line.within(x.dtype(), length)));
-    let mut results = Rows::of(body, &counters, length, known).scan(body, initial, length)?;
+    let rows = Rows::of(body, &counters, length, known);
+    let counter = counters.iter().position(Option::is_some);
+    let mut results = match counter.and_then(|counter| Search::of(body, initial, counter, length)) {
+        Some(search) => {
+            let (bounds, mut results) = (search.bounds, initial.to_vec());
+            let by_steps =
+                || rows.scan(body, initial, length).map(|all| bounds.map(|i| all[i].clone()).into());
+            bounds
+                .into_iter()
+                .zip(search.record(&body.inputs(initial), by_steps)?)
+                .for_each(|(i, x)| results[i] = x);
+            results
+        }
+        None => rows.scan(body, initial, length)?,
+    };
     // With its last value known, a counter that only picked rows is dead.
     for (result, line) in results.iter_mut().zip(counters) {
         if let Some(last) = line.and_then(|line| line.at(length)) {

@@ -6,7 +6,7 @@ use tenzr_trace::expr::{Expr, Exprs};
 use tenzr_trace::ops::{self, general::producer};
 use tenzr_trace::transform::term::{Like, Term, term};
 
-use super::{Importer, Inst, bits, layout, rules};
+use super::{Importer, Inst, bits, known, layout, rules};
 
 pub fn cast(x: &Term, dtype: DType) -> Term {
     x.cast(&Type::scalar(dtype))
@@ -64,6 +64,11 @@ fn number(x: &Expr) -> Option<Scalar> {
     match producer(x)? {
         (Op::Broadcast { .. }, inputs) if inputs[0].rank() == 0 => number(&inputs[0]),
         (Op::Constant { value, .. }, _) if value.size() == 1 => Some(value.get(0)),
+        (Op::Convert { dtype, .. }, inputs) => {
+            let (Op::Constant { value, .. }, _) = producer(&inputs[0])? else { return None };
+            let (whole, (least, greatest)) = (known::exact(&value)?, dtype.integer_range()?);
+            (least..=greatest).contains(&whole).then_some(Scalar::Int(whole))
+        }
         _ => None,
     }
 }

@@ -51,6 +51,32 @@ pub fn broadcast(inst: &Inst) -> Result<Expr> {
     ops::broadcast_to(x, &[&inst.sizes("broadcast_sizes")?, x.shape()].concat())
 }
 
+/// `torch_index_select`: takes along `dim`, and the first `batch_dims` axes of both operands go together.
+pub fn index_select(inst: &Inst) -> Result<Expr> {
+    let [x, indices] = inst.operands()?;
+    let axis = |name: &str, rank: usize| -> Result<usize> {
+        let given = inst.int(name, None)?;
+        Ok(usize::try_from(if given < 0 { given + rank as i64 } else { given }).unwrap_or(usize::MAX))
+    };
+    let (dim, batch) = (axis("dim", x.rank())?, axis("batch_dims", indices.rank())?);
+    require!(
+        dim < x.rank() && batch <= dim.min(indices.rank()),
+        Value,
+        "`dim` or `batch_dims` is out of range"
+    );
+    let after = dim + indices.rank() - batch;
+    let dims = Dimensions {
+        window: (batch..dim).chain(after..after + x.rank() - dim - 1).collect(),
+        collapsed: [dim].into_iter().collect(),
+        operand_batch: (0..batch).collect(),
+        index_batch: (0..batch).collect(),
+        starts: [dim].into_iter().collect(),
+        vector: indices.rank(),
+    };
+    let size = |(axis, &n): (usize, &usize)| if axis < batch || axis == dim { n.min(1) } else { n };
+    general::gather(x, indices, &dims, &x.shape().iter().enumerate().map(size).collect::<Vec<_>>())
+}
+
 pub fn slice(inst: &Inst) -> Result<Expr> {
     let (start, limit, step) =
         (inst.sizes("start_indices")?, inst.sizes("limit_indices")?, inst.sizes("strides")?);

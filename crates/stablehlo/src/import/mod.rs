@@ -11,6 +11,7 @@ mod comparator;
 mod control;
 mod counted;
 mod custom;
+mod einsum;
 mod elementwise;
 mod known;
 mod lapack;
@@ -19,10 +20,12 @@ mod products;
 mod random;
 mod reductions;
 mod rules;
+mod search;
 mod special;
 #[cfg(test)]
 mod tests;
 mod threefry;
+mod transfer;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -34,6 +37,7 @@ use tenzr_trace::expr::{Closed, Expr, Exprs, Stage, trace};
 use crate::syntax::{self, Attribute, Operation, ValueId};
 use calls::Function;
 use known::Known;
+pub use transfer::Transfer;
 
 /// The most operations that a module may have once its calls are inlined.
 const MAX_OPERATIONS: usize = 1 << 22;
@@ -47,7 +51,8 @@ const MAX_DEPTH: usize = MAX_CALLS + 64;
 /// A module's `main`. A token among its arguments or results is a `bool[0]`, and tuples are flattened.
 pub struct Program {
     pub name: String,
-    /// The handle of each of its callbacks holds a `u64`: the `index` of its custom call.
+    /// The handle of each of its callbacks holds a `u64`: the `index` of its custom call. Or it holds a
+    /// [`Transfer`].
     pub graph: Region,
     /// The arguments that are marked for donation.
     pub donated: Vec<usize>,
@@ -81,8 +86,6 @@ struct Importer<'a> {
     depth: usize,
     operations: usize,
     known: Known,
-    /// How many `rng` ops there have been.
-    draws: u32,
     /// Whether a function is being traced for reuse.
     outlining: bool,
     /// Whether the error that is being returned names its op already.

@@ -13,7 +13,7 @@ use super::elementwise::cast;
 use super::{Importer, Inst};
 use crate::syntax::Attribute;
 
-fn precision(inst: &Inst) -> Precision {
+pub fn precision(inst: &Inst) -> Precision {
     let Some(Attribute::Array(sides)) = inst.get("precision_config") else { return Precision::Fastest };
     let asks = |name: &[u8]| sides.iter().any(|side| matches!(side, Attribute::Text(own) if **own == *name));
     match (asks(b"HIGHEST"), asks(b"HIGH")) {
@@ -24,7 +24,7 @@ fn precision(inst: &Inst) -> Precision {
 }
 
 /// Multiplies in the widest dtype of the operands and the result, and gives the result's.
-fn product(inst: &Inst, op: Op, [a, b]: [Term; 2]) -> Result<Expr> {
+pub fn product(inst: &Inst, op: Op, [a, b]: [Term; 2]) -> Result<Expr> {
     let result = inst.dtype(0)?;
     let rank = |dtype: &DType| (dtype.kind().max(Kind::Signed), dtype.bits());
     let dtypes = [a.dtype(), b.dtype(), result];

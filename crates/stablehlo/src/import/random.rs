@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use smallvec::smallvec;
-use tenzr_ir::{Binary, Comparison, DType, Kind, Op, Shape, Type, Unary};
+use tenzr_ir::{Binary, Comparison, DType, Kind, Op, Shape, Unary};
 use tenzr_trace::expr::{Expr, Exprs};
 use tenzr_trace::ops::{self, integer_dtype};
 use tenzr_trace::transform::term::{Like, Term, term};
@@ -104,12 +104,12 @@ impl<'a> Importer<'a> {
         Ok(smallvec![state.get()?, bitcast(&cast(&bits, unsigned), dtype).get()?])
     }
 
-    /// The op has no state, so each one in a module draws numbers of its own, which are the same at every run.
+    /// The op has no state, so it takes a new key each time that it runs.
     pub fn rng(&mut self, inst: &Inst<'a>) -> Result<Expr> {
         let ([a, b], shape) = self.with_shape(inst, 0)?;
         let (dtype, size) = (a.dtype(), shape.iter().product());
-        self.draws += 1;
-        let key = term(&ops::full(&Type::scalar(DType::U64), i64::from(self.draws))?);
+        let words = term(&Expr::apply_all(Op::Entropy(smallvec![2]), [])?[0]);
+        let key = joined(&words.slice(0, 0, 1), &words.slice(0, 1, 2)).reshape(&[]);
         let [low, high] = threefry(&key, &0.like(&key), size)?;
         let bits = joined(&low, &high).reshape(&shape);
         let [a, b] = [a, b].map(|x| term(x).place(&shape, &[]));

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use tenzr_ir::{Binary, Op, Unary};
 use tenzr_trace::expr::{Expr, Exprs};
 
-use super::{Importer, Inst, bits, control, elementwise, layout, products, special};
+use super::{Importer, Inst, bits, control, einsum, elementwise, layout, products, special, transfer};
 
 /// How an op is recorded.
 pub enum Rule<'a> {
@@ -127,6 +127,7 @@ pub fn stablehlo<'a>(name: &str) -> Option<Rule<'a>> {
         "reverse" => Plain(|inst| Expr::apply(Op::Reverse(inst.sizes("dimensions")?), inst.inputs.clone())),
         "set_dimension_size" => One(Importer::set_dimension_size),
         "slice" => Plain(layout::slice),
+        "torch_index_select" => Plain(layout::index_select),
         "transpose" => {
             Plain(|inst| Expr::apply(Op::Transpose(inst.sizes("permutation")?), inst.inputs.clone()))
         }
@@ -145,6 +146,7 @@ pub fn stablehlo<'a>(name: &str) -> Option<Rule<'a>> {
         "convolution" | "dynamic_conv" => One(Importer::convolution),
         "dot" => Plain(products::dot),
         "dot_general" => Plain(products::dot_general),
+        "einsum" | "unary_einsum" => Plain(einsum::einsum),
         "fft" => Plain(products::fft),
         "triangular_solve" => Plain(products::triangular_solve),
 
@@ -152,6 +154,8 @@ pub fn stablehlo<'a>(name: &str) -> Option<Rule<'a>> {
         "rng_bit_generator" => Many(Importer::rng_bit_generator),
 
         "after_all" | "create_token" => Plain(|_| control::token()),
+        "async_done" => Many(identity),
+        "async_start" => Many(Importer::async_start),
         "case" | "if" => Many(Importer::branch),
         "composite" => Many(Importer::composite),
         "custom_call" => Many(Importer::custom_call),
@@ -159,6 +163,8 @@ pub fn stablehlo<'a>(name: &str) -> Option<Rule<'a>> {
         "optimization_barrier" => Many(|_, inst| Expr::apply_all(Op::Barrier, inst.inputs.clone())),
         "tuple" => Many(identity),
         "while" => Many(Importer::while_loop),
+
+        "infeed" | "outfeed" | "recv" | "send" => Many(|_, inst| transfer::transfer(inst)),
 
         "all_gather"
         | "all_reduce"

@@ -1,14 +1,12 @@
 //! Finds the Threefry hash where it is spelled out, by checking every step of it.
 
 use anyhow::Result;
+use tenzr_ir::threefry::{PARITY, ROTATIONS};
 use tenzr_ir::{Axes, Binary, DType, Op, pick};
 use tenzr_trace::expr::Expr;
 use tenzr_trace::ops::general::producer;
 
 use super::known::{Known, exact};
-
-const ROTATIONS: [[i128; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-const PARITY: i128 = 0x1BD1_1BDA;
 
 /// If two neighbours among `values` are the words of one hash, makes them the primitive's results, and says so.
 pub fn recover(values: &mut [Expr], known: &mut Known) -> Result<bool> {
@@ -76,7 +74,7 @@ fn unhash(x: &Expr, y: &Expr, known: &mut Known) -> Option<[Expr; 4]> {
             Source::of(keys[slot].get_or_insert(key.clone())).is(&key).then_some(())?;
             *word = rest;
         }
-        for rotation in ROTATIONS[(group + 1) % 2].into_iter().rev().filter(|_| group > 0) {
+        for rotation in ROTATIONS[(group + 1) % 2].map(i128::from).into_iter().rev().filter(|_| group > 0) {
             let ([a, b], mixed) = (operands(Binary::Add, &x)?, operands(Binary::Xor, &y)?);
             let rotated = &mixed[1 - mixed.iter().position(|word| word.id() == x.id())?];
             let [left, right] = operands(Binary::Or, rotated)?;
@@ -89,5 +87,5 @@ fn unhash(x: &Expr, y: &Expr, known: &mut Known) -> Option<[Expr; 4]> {
     let [Some(first), Some(second), Some(third)] = keys else { return None };
     let [both, parity] = Source::of(&third).xor()?;
     let [a, b] = both.xor()?;
-    (parity.number(known)? == PARITY && a.is(&first) && b.is(&second)).then_some([first, second, x, y])
+    (parity.number(known)? == PARITY.into() && a.is(&first) && b.is(&second)).then_some([first, second, x, y])
 }

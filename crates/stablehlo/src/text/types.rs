@@ -19,6 +19,7 @@ impl Parser<'_> {
             }
             b'!' => match self.suffix(b'!')? {
                 "stablehlo.token" => return Ok(Type::Token),
+                "stablehlo.future" => return Ok(Type::Tuple(self.list("<", ">", Self::ty)?.into())),
                 name if name.contains('.') || self.peek() == b'<' => {}
                 name => match self.alias(start, name)? {
                     Attribute::Type(ty) => return Ok(ty),

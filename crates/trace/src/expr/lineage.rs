@@ -65,7 +65,7 @@ impl Marks {
         let large = |ty: &Type| ty.size() >= HEAVY_ELEMENTS;
         match op {
             Op::Shard(_) => Marks::PLACED,
-            Op::Callback { .. } => Marks::VARIABLE,
+            Op::Callback { .. } | Op::Entropy(_) => Marks::VARIABLE,
             Op::Cond(_)
             | Op::While { .. }
             | Op::Scan(_)

@@ -145,6 +145,12 @@ pub(super) fn silenced(graph: &Region) -> Result<Region> {
             if node.results().len() == 0 {
                 return Ok(Vec::new());
             }
+            require!(
+                !matches!(node.op, Op::Entropy(_)),
+                NotImplemented,
+                "this derivative would run `stablehlo.rng` again, and get other numbers; draw them outside the \
+                 checkpoint or while_loop, or use `rng_bit_generator`"
+            );
             let mut op = node.op.clone();
             for region in op.regions_mut() {
                 *region = silenced(region)?;

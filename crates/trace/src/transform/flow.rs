@@ -65,13 +65,19 @@ fn source(graph: &Graph, i: usize) -> Option<usize> {
     Some(value.index())
 }
 
+/// Whether the op, or one within it, draws entropy. Each lane then has its own.
+pub fn draws(op: &Op) -> bool {
+    let is_draw = |op: &Op| matches!(op, Op::Entropy(_));
+    op.has_effects() && (is_draw(op) || op.regions().iter().any(|region| region.contains(&is_draw)))
+}
+
 /// The marks of a node's results.
 pub fn results(graph: &Graph, node: &Node, inputs: &[bool], carries: Carries) -> Vec<bool> {
     let count = node.results().len();
     // A lane's position differs between lanes, though none of its inputs does.
     let is_source = |op: &Op| matches!(role(op), Some(Role::LaneIndex(_)));
     let has_source = || is_source(&node.op) || node.op.regions().iter().any(|r| r.contains(&is_source));
-    if !inputs.contains(&true) && !has_source() {
+    if !inputs.contains(&true) && !has_source() && !draws(&node.op) {
         return vec![false; count];
     }
     let mut marks = match &node.op {

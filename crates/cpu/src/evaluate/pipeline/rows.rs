@@ -19,6 +19,7 @@ fn cut_inputs(graph: &Graph, node: &Node, rows: usize) -> Option<Vec<bool>> {
         | Op::Binary(_)
         | Op::Compare(_)
         | Op::Select
+        | Op::Fma
         | Op::Convert { .. }
         | Op::Bitcast(_)
         | Op::Threefry => all(true),

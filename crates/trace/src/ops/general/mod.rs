@@ -3,6 +3,7 @@
 //! These are strict, as the primitives are: nothing promotes, and no index is checked. A body that a primitive has
 //! built in becomes that primitive, and any other takes one slower form. A body may close over arrays.
 
+mod fma;
 mod gather;
 mod precision;
 mod reduce;
@@ -11,6 +12,7 @@ mod sort;
 mod window;
 
 use anyhow::Result;
+pub use fma::fma_without_instruction;
 pub use gather::{Dimensions, gather, to_index};
 pub use precision::reduce_precision;
 pub use reduce::reduce;

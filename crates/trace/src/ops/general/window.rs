@@ -53,10 +53,18 @@ pub fn reduce_window(
     check_fold(xs, initial, body)?;
     let shape = positions(xs[0].shape(), size, window)?;
     let prefixes = as_prefixes(xs[0].shape(), size, window);
-    if let Some(monoids) = monoids(body) {
+    let starts_elsewhere = |(&monoid, x): (&Monoid, &Expr)| {
+        matches!(monoid, Monoid::Sum | Monoid::Prod) && !is_identity(monoid, x)
+    };
+    // Pooling would need a padded copy and another pass for such a start, where a few steps fuse into one.
+    let is_short = size.iter().product::<usize>() <= UNROLLED && prefixes.is_none();
+    let in_steps = |monoids: &Vec<Monoid>| {
+        is_short && !xs[0].dtype().is_narrow_float() && monoids.iter().zip(initial).any(starts_elsewhere)
+    };
+    if let Some(monoids) = monoids(body).filter(|monoids| !in_steps(monoids)) {
         let one = |((x, initial), monoid): ((&Expr, _), _)| {
             let pool = |window| Op::ReduceWindow { monoid, size: size.into(), window: Box::new(window) };
-            let folded = if matches!(monoid, Monoid::Sum | Monoid::Prod) && !is_identity(monoid, initial) {
+            let folded = if starts_elsewhere((&monoid, initial)) {
                 let padding: Padding = smallvec![(0, 0); size.len()];
                 let bare = Window { padding, base_dilation: smallvec![1; size.len()], ..window.clone() };
                 term(&padded(x, initial, window)?).apply(pool(bare), &[])

@@ -34,6 +34,7 @@ pub fn batch(graph: &Graph, inputs: Vec<Batched>, lanes: &Lanes) -> Result<Vec<B
         let sums = |op: &Op| matches!(op, Op::AxisSum(name) if lanes.is_named(name));
         let involved = inputs.iter().any(|(_, batched)| *batched)
             || sums(&node.op)
+            || flow::draws(&node.op)
             || matches!(role(&node.op), Some(Role::LaneIndex(name) | Role::LaneGather { name, .. }) if lanes.is_named(name))
             || (lanes.name.is_some() && node.op.regions().iter().any(|region| region.contains(&sums)));
         if !involved {

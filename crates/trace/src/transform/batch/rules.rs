@@ -98,6 +98,7 @@ impl Lanes {
             | Op::Binary(_)
             | Op::Compare(_)
             | Op::Select
+            | Op::Fma
             | Op::Convert { .. }
             | Op::Bitcast(_)
             | Op::TopK(_)
@@ -111,6 +112,7 @@ impl Lanes {
             Op::Broadcast { shape, axes } => {
                 Op::Broadcast { shape: prepend(n, shape), axes: prepend(0, &shifted(axes)) }
             }
+            Op::Entropy(shape) => Op::Entropy(prepend(n, shape)),
             Op::Reshape(shape) => Op::Reshape(prepend(n, shape)),
             Op::Transpose(order) => Op::Transpose(prepend(0, &shifted(order))),
             Op::Reverse(axes) => Op::Reverse(shifted(axes)),

@@ -138,6 +138,10 @@ pub fn tangents(op: &Op, xs: &[Expr], ys: &[Expr], ts: &[Tangent]) -> Result<Vec
     match op {
         Op::Unary(op) => single(t(0).and_then(|t| elementwise::unary(*op, &x(0), &y, t))),
         Op::Binary(op) => single(elementwise::binary(*op, &x(0), &x(1), &y, t(0), t(1))?),
+        Op::Fma => {
+            let product = sum(t(0).map(|t| t * x(1)), t(1).map(|t| t * x(0)));
+            single(sum(product, t(2)))
+        }
         Op::Dot(_) | Op::Conv(_) => single(sum(
             t(0).map(|t| t.apply(op.clone(), &[x(1)])),
             t(1).map(|t| x(0).apply(op.clone(), &[t])),
@@ -176,6 +180,7 @@ pub fn tangents(op: &Op, xs: &[Expr], ys: &[Expr], ts: &[Tangent]) -> Result<Vec
         | Op::ArgReduce { .. }
         | Op::SearchSorted { .. }
         | Op::Threefry
+        | Op::Entropy(_)
         | Op::StopGradient
         | Op::Check(_) => Ok(vec![None; ys.len()]),
         Op::Select
