@@ -15,7 +15,7 @@ import runpy
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -24,12 +24,14 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-from . import report
+from . import hardware, report
 
 _ENCODER, _ENCODER_ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 _PROMPTS, _NEW_TOKENS = (23, 301), 30
 _BATCHES = ((1, 13), (1, 127), (9, 70), (2, 430))
 _SECONDS = 0.25
+# The encoder has 6 layers of width 384. A token meets 12 squares of weights in each, and its sentence twice.
+_ENCODER_FLOPS = {f"{b} x {n} tokens": 2 * b * n * 6 * 384 * (12 * 384 + 2 * n) for b, n in _BATCHES}
 
 # By case: the seconds that it takes, and a result to compare.
 Measured = dict[str, tuple[float, Any]]
@@ -134,18 +136,28 @@ def in_new_process(f: Callable[..., Any], *args: Any) -> tuple[Any, int]:
         return process.submit(_with_peak, f, *args).result()
 
 
-def compare(model: str, cases: Callable[[str], Measured], libraries: Sequence[str]) -> None:
-    """Prints a table of the cases, with each library in a process of its own, and checks that they agree."""
+def compare(
+    model: str, cases: Callable[[str], Measured], libraries: Sequence[str], flops: Mapping[str, int] = {}
+) -> None:
+    """Prints a table of the cases, with each library in a process of its own, and checks that they agree.
+
+    For a case whose `flops` are known, it gives the share of the cores' float32 peak that those come to.
+    """
+    peak = hardware.peak() if flops else 0.0
     runs = [in_new_process(cases, library) for library in libraries]
-    report.header(model, *libraries, *(f"vs {peer}" for peer in libraries[1:]))
+    titles = [*libraries, *(f"vs {peer}" for peer in libraries[1:]), *["of peak"] * bool(flops)]
+    report.header(model, *titles)
     for case, (own, result) in runs[0][0].items():
         times = [measured[case][0] for measured, _ in runs]
         for (measured, _), peer in zip(runs, libraries, strict=True):
             np.testing.assert_allclose(
                 result, measured[case][1], rtol=0, atol=1e-3, err_msg=f"{case} in {peer}"
             )
-        report.row(case, *map(report.duration, times), *(f"{theirs / own:.2f}" for theirs in times[1:]))
-    report.row("peak memory", *(f"{peak} MiB" for _, peak in runs), *[""] * (len(runs) - 1))
+        share = [f"{flops[case] / own / peak:.0%}"] if case in flops else [""] * bool(flops)
+        report.row(
+            case, *map(report.duration, times), *(f"{theirs / own:.2f}" for theirs in times[1:]), *share
+        )
+    report.row("peak memory", *(f"{memory} MiB" for _, memory in runs), *[""] * (len(titles) - len(runs)))
 
 
 def main(arguments: Sequence[str] = ()) -> None:
@@ -153,7 +165,12 @@ def main(arguments: Sequence[str] = ()) -> None:
     for model in arguments[:1] or _MODELS:
         if model not in _MODELS:
             sys.exit(__doc__)
-        compare(model, _MODELS[model][0], arguments[1:] or _MODELS[model][1])
+        compare(
+            model,
+            _MODELS[model][0],
+            arguments[1:] or _MODELS[model][1],
+            _ENCODER_FLOPS if model == "encoder" else {},
+        )
 
 
 if __name__ == "__main__":

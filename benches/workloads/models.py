@@ -57,9 +57,8 @@ def mlp_grad(lib: Any, draw: Inputs) -> Program:
     return backward(lib, *_mlp(lib, draw))
 
 
-def _transformer(lib: Any, draw: Inputs) -> Program:
-    heads, length = draw.size(3, 7), draw.size(40, 250)
-    width = heads * (48 if draw.large else 24)
+def decoder(lib: Any, draw: Inputs, heads: int, length: int, width: int) -> Program:
+    """Three layers of a causal transformer, on three sequences."""
 
     def f(layers: Any, x: Any) -> Any:
         for p in layers:
@@ -82,6 +81,11 @@ def _transformer(lib: Any, draw: Inputs) -> Program:
         }
 
     return f, ([layer() for _ in range(3)], draw.normal(3, length, width))
+
+
+def _transformer(lib: Any, draw: Inputs) -> Program:
+    heads = draw.size(3, 7)
+    return decoder(lib, draw, heads, draw.size(40, 250), heads * (48 if draw.large else 24))
 
 
 @workload("models", tolerance=1e-3)

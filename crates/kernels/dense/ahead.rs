@@ -24,7 +24,9 @@ impl Ahead {
         let strategy = &plan.strategy;
         let lead = if strategy.packs_a { ROW_BLOCK } else { 2 * ROWS };
         self.rows.clear();
-        if strategy.rows.len() > 2 * lead && strategy.rows.len() * strategy.depth.len() > 1 << 15 {
+        // Cores with narrow vectors fetch a row that lies along its terms sooner if they are left to it.
+        let helps = plan.kernels.lanes * size_of::<T>() == LINE || strategy.depth.inner().steps[A] != 1;
+        if helps && strategy.rows.len() > 2 * lead && strategy.rows.len() * strategy.depth.len() > 1 << 15 {
             let (size, step) = (plan.operands[A].size as isize, strategy.rows.inner().steps[A]);
             let offset = |(i, term): (usize, &[isize; 2])| {
                 ((term[A] + (lead + i % ROWS) as isize * step) * size) as i32

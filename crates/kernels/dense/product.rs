@@ -212,6 +212,15 @@ impl Product {
         unsafe { self.run_shared_then(a, b, out, shift, add, None) }.map(drop)
     }
 
+    /// Whether it has kernels for a few vectors that read the matrix once, where it lies.
+    pub fn streams(&self) -> bool {
+        match &self.engine {
+            Engine::Single(blocked) => !blocked.strategy.method.uses_tiles(),
+            Engine::Double(blocked) => !blocked.strategy.method.uses_tiles(),
+            _ => false,
+        }
+    }
+
     /// Whether [`Product::run_then`] calls its epilogue.
     pub fn finishes_tiles(&self) -> bool {
         match &self.engine {

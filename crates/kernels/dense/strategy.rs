@@ -185,7 +185,8 @@ impl Strategy {
         let panel = machine.lanes * vectors.div_ceil(vectors.div_ceil(machine.width));
         self.panel = panel;
         // Cores with wide vectors have a second-level cache of a megabyte or more, and others half of that.
-        let cached = if machine.lanes * machine.size == 64 { 400 << 10 } else { 192 << 10 } / machine.size;
+        let is_wide = machine.lanes * machine.size == 64;
+        let cached = if is_wide { 400 << 10 } else { 256 << 10 } / machine.size;
         // Whether `b` has long rows and is too large to be in a near cache already.
         let streams = self.cols.inner().steps[B] == 1 && n > panel && n * k > cached / 4;
         let (depth, elements) = match self.method {
@@ -200,6 +201,10 @@ impl Strategy {
             Method::Packed if m <= 256 && n * k > cached => (if streams { 96 } else { 512 }, 32 << 10),
             Method::Direct | Method::Packed if k <= 2048 && k * n.next_multiple_of(panel) <= cached => {
                 (k, cached)
+            }
+            // An `a` that lies across its terms is dear to read, so shallow blocks share it among more columns.
+            Method::Packed if !is_wide && spread(&self.rows, &self.depth, machine.size).is_some() => {
+                (128, cached)
             }
             Method::Direct | Method::Packed => (512.min(cached / (3 * panel)), cached),
         };

@@ -1,15 +1,22 @@
 //! Elementwise work that runs on whichever part of its loops the caller names, on the caller's thread.
 
+use smallvec::SmallVec;
+
+use crate::affine::Affine;
 use crate::kernel::{check, validate, with_scratch};
 use crate::layout::Layout;
 use crate::memory::{Base, Memory};
 use crate::merge::merge;
 use crate::nest::{Buffer, Dims, Home, Nest};
-use crate::ports::Hints;
-use crate::tiled::TiledNest;
+use crate::ports::{Hints, Port, Ports};
+use crate::program::{Program, Slot, TileKernel};
+
+/// The most columns of a call. For longer rows the code would align its stores, which a box's short ones do not repay.
+const COLUMNS: usize = 1008;
 
 pub struct BoxKernel {
-    nest: TiledNest,
+    kernel: TileKernel,
+    ports: Vec<Port>,
     dims: Dims,
     buffers: Vec<Buffer>,
 }
@@ -26,26 +33,33 @@ impl BoxKernel {
     /// # Panics
     /// If a nest reaches outside a buffer.
     pub fn new(inputs: usize, buffers: &[Buffer], nests: &[Nest]) -> Option<BoxKernel> {
-        let mut nest = BoxKernel::joined(buffers, nests)?;
+        let nest = BoxKernel::joined(buffers, nests)?;
         validate(&nest, buffers);
-        if let [len] = nest.dims[..] {
-            nest = nest.rebuilt(Dims::from_slice(&[1, len]), |at| at.with_strides([0, at.strides[0]]));
-        }
-        let (dims, rows, vector) = (nest.dims.clone(), nest.size(), nest.dims.len() - 1);
+        // A call's rows may step along any axis. One more axis stands for that, on which all moves that moves at all.
+        let (dims, row) = (nest.dims.clone(), nest.dims.len());
+        let place = |at: &Affine| {
+            at.with_strides(at.strides.iter().copied().chain([at.strides.iter().any(|&s| s != 0).into()]))
+        };
+        let nest = nest.rebuilt([&dims[..], &[1]].concat().into(), place);
         let base = |buffer: usize| match buffers[buffer].home {
             Home::Input(index) => Base::Argument(index),
             Home::Output(index) => Base::Argument(inputs + index),
             Home::Temporary => unreachable!("the nest has no temporaries"),
         };
-        let layout = Layout { nest, row: vector - 1, vector, rows, cycles: 0 };
-        let nest = TiledNest::new(&layout, [rows, 1], &base, &Hints::default());
-        Some(BoxKernel { nest, dims, buffers: buffers.to_vec() })
+        let is_written = |buffer: usize| nest.stores().any(|(other, _)| other == buffer);
+        let in_place = nest.loads().any(|(buffer, _)| is_written(buffer));
+        let layout = Layout { nest, row, vector: row - 1, rows: 1, cycles: 0 };
+        let Ports { ports, operands, steps, .. } = Ports::new(&layout, &base, &Hints::default());
+        let (rows, columns) = (layout.nest.size(), dims[row - 1].min(COLUMNS));
+        let kernel =
+            TileKernel::new(Program { steps, ports: operands, rows, columns, whole_rows: false, in_place });
+        Some(BoxKernel { kernel, ports, dims, buffers: buffers.to_vec() })
     }
 
     /// The one nest that a kernel would run.
     pub fn joined(buffers: &[Buffer], nests: &[Nest]) -> Option<Nest> {
         let [nest] = merge(nests, buffers).try_into().ok()?;
-        let (last, dense) = (nest.dims.len() - 1, crate::Affine::dense(&nest.dims, |_| true));
+        let (last, dense) = (nest.dims.len() - 1, Affine::dense(&nest.dims, |_| true));
         let suits = nest.sinks.iter().all(|sink| sink.fold.is_none() && sink.at == dense)
             && nest.dims[last] >= 16
             && nest.loads().all(|(_, at)| matches!(at.strides[last], 0 | 1))
@@ -78,32 +92,44 @@ impl Bound<'_> {
     /// # Safety
     /// The buffers must still be alive, and no other thread may use these points of the outputs.
     pub unsafe fn run(&self, start: usize, [rows, pitch, len]: [usize; 3]) {
-        let BoxKernel { nest, dims, .. } = self.kernel;
+        let BoxKernel { kernel, ports, dims, .. } = self.kernel;
         assert!(rows > 0 && start + (rows - 1) * pitch + len <= self.kernel.size(), "the points must exist");
         let [rows, len] = if pitch == len { [1, rows * len] } else { [rows, len] };
-        let (row, last) = (dims.len() - 2, dims.len() - 1);
-        with_scratch(nest.scratch(), |scratch| {
+        let indices = |mut position: usize| {
+            let mut indices = dims.clone();
+            indices.iter_mut().rev().for_each(|n| (*n, position) = (position % *n, position / *n));
+            indices
+        };
+        let offset = |port: &Port, indices: &Dims| {
+            indices.iter().zip(&port.strides).map(|(&i, s)| i as isize * s).sum::<isize>()
+        };
+        let (last, steps) = (dims.len() - 1, indices(pitch));
+        with_scratch(kernel.scratch(), |scratch| {
             let arguments = self.arguments.as_ptr().cast();
             let memory =
                 Memory { arguments, shared: scratch, locals: scratch, scratch, task: 0, first_row: 0 };
-            let mut done = 0;
-            while done < rows {
-                let first = start + done * pitch;
-                let (mut corner, mut rest) = (dims.clone(), first);
-                corner.iter_mut().rev().for_each(|n| (*n, rest) = (rest % *n, rest / *n));
-                // SAFETY: the points lie in the nest, and the caller vouches for the rest.
-                unsafe {
-                    if pitch == dims[last] && corner[last] + len <= dims[last] {
-                        let mut end: Dims = corner.iter().map(|index| index + 1).collect();
-                        (end[row], end[last]) =
-                            (dims[row].min(corner[row] + rows - done), corner[last] + len);
-                        nest.run_box(&corner, &end, &memory);
-                        done += end[row] - corner[row];
-                    } else {
-                        nest.run(first..first + len, &memory);
-                        done += 1;
-                    }
+            let (mut row, mut height, mut done) = (0, 0, 0);
+            while row < rows {
+                let corner = indices(start + row * pitch + done);
+                let room = dims[last] - corner[last];
+                // Rows go together while no index runs over from one to the next.
+                if done == 0 {
+                    let left = |axis: usize| {
+                        if axis == last { room.saturating_sub(len) } else { dims[axis] - 1 - corner[axis] }
+                    };
+                    let further = (0..=last).filter_map(|axis| left(axis).checked_div(steps[axis]));
+                    height = if len > room { 1 } else { 1 + further.fold(rows - row - 1, usize::min) };
                 }
+                let columns = (len - done).min(room).min(COLUMNS);
+                let slot = |port: &Port| Slot {
+                    // SAFETY: the caller vouches for the buffers.
+                    at: unsafe { memory.locate(&port.origin) }.wrapping_offset(offset(port, &corner)),
+                    step: offset(port, &steps),
+                };
+                let mut slots: SmallVec<[Slot; 8]> = ports.iter().map(slot).collect();
+                // SAFETY: the points lie in the nest, and are the caller's alone.
+                unsafe { kernel.run(&mut slots, height, columns, scratch) };
+                (row, done) = if done + columns == len { (row + height, 0) } else { (row, done + columns) };
             }
         });
     }

@@ -235,7 +235,7 @@ impl TiledNest {
     }
 
     /// Runs the points from `start` up to `end` along each axis. It has the contract of [`TiledNest::run`].
-    pub unsafe fn run_box(&self, start: &[usize], end: &[usize], memory: &Memory) {
+    unsafe fn run_box(&self, start: &[usize], end: &[usize], memory: &Memory) {
         let ([row, vector], mut corner) = (self.axes, Dims::from_slice(start));
         let corner = &mut corner[..];
         let mut slots: SmallVec<[Slot; 16]> =

@@ -14,6 +14,9 @@ use tenzr_ir::{Graph, Kernel, Node, Op, Value, pick};
 /// Products with fewer multiplications are better unrolled, which keeps a small loop in one piece.
 const LEAST_WORK: usize = 257;
 
+/// A matrix of this size is not in a near cache, and packing it for a few rows costs more than their products.
+const STREAMED_BYTES: usize = 1 << 21;
+
 /// Whether a node is a product that our kernels run faster than XLA.
 pub fn is_worthwhile(graph: &Graph, node: &Node) -> bool {
     let shape = |side: usize| &graph.ty(node.inputs[side]).shape;
@@ -140,14 +143,19 @@ impl Runner for Stored {
     }
 }
 
-/// The product as one that computes an operand. One that only reads it does so where generated code is faster.
-fn computed(body: &Graph) -> Option<Computed> {
-    let ((node, operands, out), is_stored) = (parts(body)?, Stored::takes(body));
-    let sides = large_sides(body, node).take(if is_stored { 1 } else { 2 });
-    if is_stored && std::env::var_os("K_OLD").is_some() {
-        return None;
-    }
-    sides.into_iter().find_map(|side| Computed::new(body, node, side, [&operands[1 - side], &out], is_stored))
+/// The product as one that computes an operand. If it could be run as `stored`, only where generated code is faster.
+fn computed(body: &Graph, stored: Option<&Stored>) -> Option<Computed> {
+    let (node, operands, out) = parts(body)?;
+    let gains = |&side: &usize| match stored.map(|stored| &stored.plan) {
+        Some(Plan::Dot(product)) => {
+            let (source, sum) = (body.ty(operands[side].base).dtype, body.ty(node.result()).dtype);
+            !product.streams()
+                && (source != sum || sum.is_integer() || body.ty(node.inputs[side]).bytes() >= STREAMED_BYTES)
+        }
+        _ => true,
+    };
+    let mut sides = large_sides(body, node).take(if stored.is_some() { 1 } else { 2 }).filter(gains);
+    sides.find_map(|side| Computed::new(body, node, side, [&operands[1 - side], &out], stored.is_some()))
 }
 
 /// Plans a body that [`find`] or [`epilogue::join`] made.
@@ -159,10 +167,12 @@ pub fn prepare(body: &Graph) -> Result<Option<Box<dyn Runner>>> {
     {
         return Ok(Some(Box::new(pooling)));
     }
-    if let Some(computed) = computed(body) {
-        return Ok(Some(Box::new(computed)));
+    let stored = Stored::new(body)?;
+    match (computed(body, stored.as_ref()), stored) {
+        (Some(computed), _) => Ok(Some(Box::new(computed))),
+        (None, Some(stored)) => Ok(Some(Box::new(stored))),
+        (None, None) => epilogue::prepare(body),
     }
-    Stored::new(body)?.map_or_else(|| epilogue::prepare(body), |stored| Ok(Some(Box::new(stored))))
 }
 
 impl Runner for Pooling {

@@ -80,11 +80,6 @@ pub fn lower(tile: &SumTile, mut b: Builder) -> Lowered {
     let mut totals: Vec<Total> = Vec::new();
     for point in &tile.points {
         let mask = point.is_partial.then(|| Value::Mask(b.push_in(Section::Entry, Form::Remaining, &[])));
-        for &(port, lead) in tile.leads.iter().filter(|_| point.prefetches) {
-            let address = Address::Port { port, scale: 0, offset: lead + point.shifts[port] };
-            let prefetch = b.push_in(BODY, Form::Prefetch(address), &[]);
-            b.roots.push(prefetch);
-        }
         let values = values(&mut b, tile, point, mask, &payloads);
         for &Sum { factors, port, offset } in tile.sums {
             let address = Address::Port { port, scale: 0, offset: offset + point.shifts[port] };
@@ -140,7 +135,6 @@ pub fn emit(tile: &SumTile, lowered: &Lowered, callees: &[Callee]) -> Emitted {
         }
     }
     tile.sums.iter().for_each(|sum| uses[sum.port] += 1);
-    tile.leads.iter().for_each(|&(port, _)| uses[port] += 8);
     let operand = |port: usize| {
         let rewritten = tile.sums.iter().any(|sum| sum.port == port);
         Operand {

@@ -5,7 +5,7 @@ use tenzr_elementwise::Lane;
 use tenzr_simd::pool;
 
 use super::Summand;
-use super::tiling::{LINE, Segment, Tiling, reach};
+use super::tiling::{Segment, Tiling};
 use crate::affine::Affine;
 use crate::kernel::with_scratch;
 use crate::nest::{Buffer, Dims, Home, Id, Nest, Term};
@@ -31,8 +31,6 @@ struct Port {
     source: Source,
     origin: isize,
     strides: SmallVec<[isize; 4]>,
-    /// For a port that prefetches in the order of memory and not of the loops, its step in every turn.
-    pace: Option<isize>,
 }
 
 /// A product of two steps, which is added to the element at an offset from a port.
@@ -47,8 +45,6 @@ pub struct Point {
     /// The bytes by which it is further on in each port.
     pub shifts: Vec<i32>,
     pub is_partial: bool,
-    /// Whether it is the first in a cache line.
-    pub prefetches: bool,
 }
 
 /// A loop over tiles of results, around a loop over tiles of terms, whose sums stay in registers.
@@ -60,8 +56,6 @@ pub struct SumTile<'a> {
     pub partial: usize,
     /// For each port, the bytes from one lane to the next, and from one turn of the inner loop to the next.
     pub strides: Vec<[isize; 2]>,
-    /// The ports to prefetch, each so many bytes ahead.
-    pub leads: &'a [(usize, i32)],
     /// The port of [`Source::Keep`].
     pub keep: usize,
 }
@@ -87,14 +81,14 @@ fn port(ports: &mut Vec<Port>, source: Source, at: &Affine, size: usize) -> (usi
     };
     let index = ports.iter().position(fits).unwrap_or(ports.len());
     if index == ports.len() {
-        ports.push(Port { source, origin, strides, pace: None });
+        ports.push(Port { source, origin, strides });
     }
     (index, (origin - ports[index].origin) as i32)
 }
 
 impl Tiling {
     /// The vectors of the tile that is the smaller one along the axes `rests`, and the lanes of a partial one.
-    fn points(&self, ports: &[Port], rests: &[usize], stream: usize) -> Option<(Vec<Point>, usize)> {
+    fn points(&self, ports: &[Port], rests: &[usize]) -> Option<(Vec<Point>, usize)> {
         let extent = |axis: usize| {
             let own = self.axes[axis];
             if rests.contains(&axis) { own.len % own.tile } else { own.tile }
@@ -117,11 +111,9 @@ impl Tiling {
                 |port: &Port| corner.iter().zip(&port.strides).map(|(&i, s)| i as isize * s).sum::<isize>();
             let shifts =
                 ports.iter().map(|port| i32::try_from(shift(port)).ok().filter(|s| s.abs() < 3 << 29));
-            let along = corner[self.vector] * ports[stream].strides[self.vector] as usize;
             Some(Point {
                 shifts: shifts.collect::<Option<_>>()?,
                 is_partial: corner[self.vector] + self.lanes > extent(self.vector),
-                prefetches: along.is_multiple_of(LINE),
             })
         };
         Some((corners.iter().map(point).collect::<Option<_>>()?, extent(self.vector) % self.lanes))
@@ -129,8 +121,7 @@ impl Tiling {
 
     /// The bytes that a port moves in each turn of one of a call's loops.
     fn turn(&self, port: &Port, level: usize) -> isize {
-        let along = |axis: usize| port.strides[axis] * self.axes[axis].step() as isize;
-        port.pace.unwrap_or_else(|| self.loops[level].map_or(0, along))
+        self.loops[level].map_or(0, |axis| port.strides[axis] * self.axes[axis].step() as isize)
     }
 }
 
@@ -144,7 +135,7 @@ impl Sweep {
         pitch: usize,
         adds: bool,
     ) -> Option<Sweep> {
-        let (mut ports, mut steps, mut streams) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut ports, mut steps) = (Vec::new(), Vec::new());
         let still = Affine::constant(0, nest.dims.len());
         let input = |buffer: usize| match buffers[buffer].home {
             Home::Input(index) => Some(Source::Input(index)),
@@ -166,17 +157,11 @@ impl Sweep {
                 },
                 Term::Load(buffer, ref at) => {
                     let (port, offset) = port(&mut ports, input(buffer)?, at, lane.size());
-                    streams.push((reach(nest, at, lane.size()), port, offset));
                     Step::Load { port, offset }
                 }
                 Term::Lookup { buffer, position, last } => {
                     // The table starts at its port, which therefore is its own.
-                    ports.push(Port {
-                        source: input(buffer)?,
-                        origin: 0,
-                        strides: still.strides.clone(),
-                        pace: None,
-                    });
+                    ports.push(Port { source: input(buffer)?, origin: 0, strides: still.strides.clone() });
                     Step::Lookup { port: ports.len() - 1, position, last }
                 }
                 Term::Apply(func, ref inputs) => Step::Apply(func, inputs.clone()),
@@ -194,40 +179,15 @@ impl Sweep {
         let sums: Vec<Sum> = summands.iter().map(sum).collect();
         let keep = port(&mut ports, Source::Keep, &still, 1).0;
 
-        // The processor fetches the thin streams, such as scales, well enough by itself.
-        streams.retain(|&(bytes, ..)| 2 * bytes > tiling.bytes);
-        let (stream, mut leads) = (streams.first()?.1, Vec::new());
-        for (_, port, offset) in streams {
-            let ahead = ports[port].strides[tiling.lead.0].saturating_mul(tiling.lead.1 as isize);
-            let ahead = offset + ahead.clamp(-(1 << 26), 1 << 26) as i32;
-            // Requests in bursts, as the loops would make them, have to wait for one another.
-            match tiling.run_per_turn(&ports[port].strides) {
-                Some(pace) => {
-                    let mut strides = ports[port].strides.clone();
-                    strides[tiling.vector] = 0;
-                    ports.push(Port { strides, pace: Some(pace), ..ports[port] });
-                    leads.extend((0..pace as i32).step_by(LINE).map(|line| (ports.len() - 1, ahead + line)));
-                }
-                None => leads.push((port, ahead)),
-            }
-        }
         let axes = &tiling.axes;
         let ragged: Dims = (0..axes.len()).filter(|&i| !axes[i].len.is_multiple_of(axes[i].tile)).collect();
         let kernel = |bits: usize| {
             let rests: Dims = (0..ragged.len()).filter(|i| bits >> i & 1 == 1).map(|i| ragged[i]).collect();
-            let (points, partial) = tiling.points(&ports, &rests, stream)?;
+            let (points, partial) = tiling.points(&ports, &rests)?;
             (points.len() * steps.len() <= MOST_STEPS).then_some(())?;
             let strides =
                 ports.iter().map(|port| [port.strides[tiling.vector], tiling.turn(port, 1)]).collect();
-            TileKernel::summing(&SumTile {
-                steps: &steps,
-                sums: &sums,
-                points,
-                partial,
-                strides,
-                leads: &leads,
-                keep,
-            })
+            TileKernel::summing(&SumTile { steps: &steps, sums: &sums, points, partial, strides, keep })
         };
         let kernels = (0..1 << ragged.len()).map(kernel).collect::<Option<_>>()?;
         Some(Sweep { tiling, ports, ragged, kernels, pitch, adds })
@@ -281,10 +241,7 @@ impl Sweep {
             };
             let offset =
                 at.iter().zip(&port.strides).map(|(segment, stride)| segment.start as isize * stride).sum();
-            let step = port.pace.map_or_else(
-                || self.tiling.turn(port, 0) - inner as isize * self.tiling.turn(port, 1),
-                |_| 0,
-            );
+            let step = self.tiling.turn(port, 0) - inner as isize * self.tiling.turn(port, 1);
             Slot { at: start.wrapping_offset(offset), step }
         };
         let mut slots: SmallVec<[Slot; 8]> = self.ports.iter().zip(origins).map(slot).collect();

@@ -7,7 +7,7 @@ use super::Summand;
 use crate::affine::Affine;
 use crate::nest::{Buffer, Dims, Nest, Term};
 
-pub const LINE: usize = 64;
+const LINE: usize = 64;
 
 /// About how many of the matrix's bytes a call reads. They stay in the first cache while further rows use them.
 const CALL_BYTES: usize = 16 << 10;
@@ -15,16 +15,18 @@ const CALL_BYTES: usize = 16 << 10;
 /// The most rows, and the most of the matrix's own lines, whose sums a tile holds.
 const TILE_SIDE: usize = 4;
 
+/// A tile takes twice the rows if they have at most this many bytes, since it then loads one for each product.
+const NEAR_ROWS: usize = 20 << 10;
+
+/// How many lines of a matrix are read side by side, when vectors run along the results.
+const STREAMS: usize = 8;
+
 /// The most vectors of one sum that are written out, and the most that a loop then adds up. That bounds its error.
 const WRITTEN_OUT: usize = 16;
 const CHAIN: usize = 512;
 
 /// The most columns whose sums a call adds to in memory.
 const COLUMNS: usize = 4096;
-
-pub fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default)
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Axis {
@@ -87,8 +89,6 @@ pub struct Tiling {
     pub parts: usize,
     /// The bytes that the matrix is computed from.
     pub bytes: usize,
-    /// The axis along which to prefetch, and how many points ahead.
-    pub lead: (usize, usize),
 }
 
 /// The bytes of a buffer that a position reaches.
@@ -137,7 +137,9 @@ impl Tiling {
         let wide = buffers[rows].lane.size() / 4;
         let distinct = |i: &usize| summands[..*i].iter().all(|other| other.result != summands[*i].result);
         let mut room = (lanes / wide / (0..summands.len()).filter(distinct).count()).max(1);
-        let mut side = knob("K_ROWS", TILE_SIDE).min(room);
+        let is_near =
+            !is_kept(vector) && reach(nest, &summands[0].row, 4 * wide) * summands.len() <= NEAR_ROWS;
+        let mut side = (TILE_SIDE << usize::from(is_near)).min(room);
         for &axis in order[2].iter().rev().filter(|&&axis| axis != vector) {
             axes[axis].tile = dims[axis].div_ceil(dims[axis].div_ceil(side));
             (side, room) = (side / axes[axis].tile, room / axes[axis].tile);
@@ -151,8 +153,9 @@ impl Tiling {
         }
         let next_summed = order[1].iter().copied().rfind(|&axis| axis != vector && pitch(axis) > 0);
 
-        let (loops, lead);
-        if is_kept(vector) {
+        // Offsets within a tile must fit an instruction.
+        let is_apart = bytes < 1 << 30;
+        let loops = if is_kept(vector) {
             axes[vector].tile = lanes * fitting(dims[vector], lanes, room.min(WRITTEN_OUT / terms).min(8));
             // If groups cut the columns short, a call runs along the groups, and comes back for the rest of each.
             let groups = order[0].iter().copied().rfind(|&axis| axis != vector);
@@ -165,9 +168,14 @@ impl Tiling {
             }
             let (inner, step) = (next_summed?, axes[outer].tile * pitch(outer).max(1));
             axes[outer].limit(COLUMNS * size / step);
+            let (far, most) = (order[1][0], STREAMS / terms.min(2));
+            let tile = fitting(dims[far], 1, most);
+            axes[far] = Axis { tile, apart: is_apart, ..axes[far] };
+            // The processor prefetches a stream only if it is read in order, so a call takes little of each.
             let line = (axes[outer].call * step).min(pitch(inner));
-            axes[inner].limit((knob("K_CALL", CALL_BYTES) / line).clamp(knob("K_MIN", 8), 128));
-            (loops, lead) = ([Some(outer), Some(inner)], (inner, axes[inner].call));
+            let most = (1024 / line).max(1) << usize::from(axes[vector].tile <= 2 * lanes);
+            axes[inner].limit(most.min(CHAIN / tile));
+            [Some(outer), Some(inner)]
         } else {
             let vectors = dims[vector].div_ceil(lanes);
             let inner = next_summed.filter(|_| vectors * terms <= WRITTEN_OUT).unwrap_or(vector);
@@ -179,19 +187,18 @@ impl Tiling {
             axes[inner].limit(CHAIN / count);
             let outer = order[0].last().copied();
             if let Some(outer) = outer {
-                let tile = knob("K_SIDE", TILE_SIDE).min(room).min(dims[outer]);
-                axes[outer] = Axis { tile, apart: bytes < 1 << 30 && knob("K_APART", 1) == 1, ..axes[outer] };
+                let tile = TILE_SIDE.min(room).min(dims[outer]);
+                axes[outer] = Axis { tile, apart: is_apart, ..axes[outer] };
                 let line = (axes[inner].call * axes[inner].tile * pitch(inner)).max(1);
                 axes[outer].limit(CALL_BYTES / (line * tile));
             }
-            (loops, lead) =
-                ([outer, Some(inner)], (inner, knob("K_LEAD", 1024).div_ceil(pitch(inner).max(1))));
-        }
+            [outer, Some(inner)]
+        };
 
         let count =
             |axes: &[Axis], group: &Dims| group.iter().map(|&axis| axes[axis].segments()).product::<usize>();
         let results = reach(nest, &summands[0].result, 4 * wide) * summands.len();
-        let affordable = (bytes / (knob("K_PART", 32) * results).max(2 * CALL_BYTES))
+        let affordable = (bytes / (32 * results).max(2 * CALL_BYTES))
             .max(2 * usize::from(bytes > 8 * results.max(CALL_BYTES)));
         let units = count(&axes, &order[0]);
         let parts = if units >= 8 {
@@ -208,20 +215,7 @@ impl Tiling {
             let most = axes[outer].call.div_ceil(cuts).max(least);
             axes[outer].limit(most);
         }
-        Some(Tiling { axes, lanes, vector, loops, order, parts, bytes, lead })
-    }
-
-    /// If a call reads one run of a port's memory, but down its columns, the bytes of that run for each turn.
-    pub fn run_per_turn(&self, strides: &[isize]) -> Option<isize> {
-        let [Some(outer), Some(inner)] = self.loops else { return None };
-        let Axis { len, tile, call, apart } = self.axes[outer];
-        let is_run = !apart
-            && strides[outer] > 0
-            && strides[inner] == len as isize * strides[outer]
-            && call == len / tile;
-        is_run
-            .then(|| strides[inner].unsigned_abs().div_ceil(call) as isize)
-            .filter(|_| knob("K_LINEAR", 1) == 1)
+        Some(Tiling { axes, lanes, vector, loops, order, parts, bytes })
     }
 
     pub fn tasks(&self, jobs: usize) -> usize {
