@@ -205,3 +205,47 @@ fn write_through(wide: DType, ty: &Type, out: &mut [u8], fill: impl FnOnce(&mut 
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use tenzr_ir::{Dot, Monoid, infer};
+
+    use super::*;
+
+    fn run(primitive: Op, inputs: &[Tensor]) -> Tensor {
+        let types: Vec<Type> = inputs.iter().map(Tensor::ty).collect();
+        let results = infer(&primitive, &types.iter().collect::<Vec<_>>()).unwrap();
+        op(&primitive, inputs, &results, Loc::UNKNOWN).unwrap()[0].dense().unwrap()
+    }
+
+    fn matrix() -> Tensor {
+        Tensor::from_slice(&[2, 2], &[1f32, 2., 3., 4.]).unwrap()
+    }
+
+    #[test]
+    fn ops_follow_the_strides_of_a_view() {
+        let (x, turned) = (matrix(), matrix().transpose(&[1, 0]));
+        let sums = run(Op::Reduce { monoid: Monoid::Sum, axes: smallvec![1] }, std::slice::from_ref(&turned));
+        assert_eq!(sums.elements::<f32>(), [4., 6.]);
+        assert_eq!(run(Op::Fma, &[x.clone(), turned, x]).elements::<f32>(), [2., 8., 9., 20.]);
+    }
+
+    #[test]
+    fn a_kept_plan_serves_only_its_own_strides() {
+        let contract = [smallvec![1], smallvec![0]];
+        let dot =
+            Op::Dot(Box::new(Dot { batch: Default::default(), contract, precision: Default::default() }));
+        for _ in 0..2 {
+            assert_eq!(run(dot.clone(), &[matrix(), matrix()]).elements::<f32>(), [7., 10., 15., 22.]);
+            let turned = matrix().transpose(&[1, 0]);
+            assert_eq!(run(dot.clone(), &[matrix(), turned]).elements::<f32>(), [5., 11., 11., 25.]);
+        }
+    }
+
+    #[test]
+    fn an_update_clamps_its_start_and_leaves_a_shared_array_alone() {
+        let [x, part] = [&[1i32, 2, 3][..], &[8, 9]].map(|x| Tensor::from_slice(&[x.len()], x).unwrap());
+        let updated = run(Op::DynamicUpdateSlice, &[x.clone(), part, Tensor::scalar(DType::I64, 7i64)]);
+        assert_eq!([x.elements::<i32>(), updated.elements()], [[1, 2, 3], [1, 8, 9]]);
+    }
+}
