@@ -1,8 +1,9 @@
-//! The routines for complex numbers. Past arithmetic they compute in doubles, mostly with the C library.
+//! The routines for complex numbers. Past arithmetic they compute in doubles, with the C library for all that
+//! [`ordinary`] has no formula for.
 
 use num_complex::{Complex, Complex64 as C};
 
-use crate::{Func, Routine};
+use crate::{Func, Routine, ordinary};
 
 // SAFETY: these are pure functions of C99. On x86-64 and AArch64, `double complex` is passed as a struct of two.
 unsafe extern "C" {
@@ -81,7 +82,7 @@ fn pow(z: C, w: C) -> C {
 }
 
 macro_rules! table {
-    ($name:ident, $part:ident, $($func:ident $function:ident),+) => {
+    ($name:ident, $part:ident, $($func:ident $function:ident),+; $($quick:ident $formula:ident $exact:ident),+) => {
         pub fn $name(func: Func) -> Option<Routine> {
             type Z = Complex<$part>;
             fn widen(z: Z) -> C {
@@ -107,6 +108,9 @@ macro_rules! table {
                 Func::Conj => scalar!(|z: Z| z.conj()),
                 Func::Rsqrt => scalar!(|z: Z| narrow(divide(C::ONE, csqrt(widen(z))))),
                 $(Func::$func => scalar!(|z: Z| narrow($function(widen(z)))),)+
+                $(Func::$quick => |inputs, out| {
+                    ordinary::apply(inputs, out, narrow, #[inline(always)] |x, y| ordinary::$formula(x, y), |z| $exact(z))
+                },)+
                 _ => return None,
             })
         }
@@ -121,7 +125,7 @@ macro_rules! tables {
 }
 
 tables! {
-    Sign sign, Sqrt csqrt, Exp cexp, Expm1 expm1, Log clog, Log1p log1p,
-    Sin csin, Cos ccos, Tan ctan, Asin casin, Acos cacos, Atan catan,
-    Sinh csinh, Cosh ccosh, Tanh ctanh, Asinh casinh, Acosh cacosh, Atanh catanh
+    Sign sign, Expm1 expm1, Log1p log1p, Asin casin, Acos cacos, Atan catan, Asinh casinh, Acosh cacosh, Atanh catanh;
+    Sqrt sqrt csqrt, Exp exp cexp, Log log clog, Sin sin csin, Cos cos ccos, Tan tan ctan,
+    Sinh sinh csinh, Cosh cosh ccosh, Tanh tanh ctanh
 }

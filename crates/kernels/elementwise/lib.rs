@@ -7,6 +7,7 @@ mod convert;
 mod float;
 mod gamma;
 mod integer;
+mod ordinary;
 mod reduce;
 
 pub use float::{formula, remainder};
