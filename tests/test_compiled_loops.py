@@ -1,5 +1,6 @@
 """Loops that are compiled to machine code, against the same steps run one by one from Python."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -236,3 +237,62 @@ def test_a_loop_never_starts_after_a_failed_check():
 
     with pytest.raises(IndexError, match="index 9"):
         compiled(f, np.ones(4), np.int64(9)).item()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_narrow_floats_convert_as_in_numpy(dtype):
+    every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
+    wide = every.astype(np.float32)
+    # Each tie between two neighbours, and the floats on either side of it.
+    ties = (wide / 2 + np.roll(wide, -1) / 2).view(np.uint32)
+    singles = np.concatenate([ties - 1, ties, ties + 1, np.float32([65520, 7e4, 3.4e38]).view(np.uint32)])
+
+    def converted(xs, to):
+        step = lambda stays, x: (~stays, tnp.where(stays, x, x[::-1])[0].astype(to))
+        return np.asarray(compiled(lambda xs: plax.scan(step, tnp.asarray(True), xs)[1], np.c_[xs, xs]))
+
+    for xs, to in ((every, np.float32), (singles.view(np.float32), dtype)):
+        got, expected = converted(xs, to).astype(float), xs.astype(to).astype(float)
+        np.testing.assert_array_equal(got, expected)
+        np.testing.assert_array_equal(np.signbit(got), np.signbit(expected))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [5, 7, 9, 12, 19, 33, 70])
+def test_small_arrays_pass_between_tiles_and_scalars(n, dtype, rng):
+    moves = tnp.asarray(rng.standard_normal((n, n)).astype(dtype))
+
+    def body(score, row):
+        options = score[:, None] + moves
+        best = tnp.tanh(options.max(axis=0)) + row[0]
+        score = best.at[1].set(best[0] * best[-1]) + tnp.exp(-options * options).sum(axis=0) / n
+        return score, (options.argmax(axis=0), options.min(axis=1), score[2])
+
+    agree(body, np.zeros(n, dtype), rng.standard_normal((70, n)).astype(dtype), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "float16"])
+def test_fixed_indices_into_a_narrow_table(dtype, rng):
+    table, sources = rng.integers(-3, 3, 30).astype(dtype), rng.integers(-30, 30, (30, 11))
+
+    def f(table, sources, length=70):
+        step = lambda table, _: (table[sources][:, 3], (table[::-1][sources] * tnp.float64(2)).sum(axis=1))
+        return plax.scan(step, table, None, length=length)[1]
+
+    expected, state = [], table
+    for _ in range(70):
+        expected.append((state[::-1][sources] * np.float64(2)).sum(axis=1))
+        state = state[sources][:, 3]
+    np.testing.assert_array_equal(compiled(f, table, sources), expected)
+    sources[4, 5], sources[9, 0] = 41, -77
+    with pytest.raises(IndexError, match="index 41 "):
+        np.asarray(compiled(f, table, sources))
+    assert compiled(lambda *args: f(*args, length=0), table, sources).shape == (0, 30)
+
+
+@pytest.mark.parametrize("width", [(), (3,)])
+def test_many_short_rows_are_scattered(width, rng):
+    to, weights = rng.integers(-50, 50, 2000), rng.standard_normal((2000, *width))
+    body = lambda x, row: (0.1 * x.at[to].add(weights * row[0]).at[to[::2]].max(weights[1::2]), x[0])
+    agree(body, np.zeros((50, *width)), rng.standard_normal(70), tolerance=1e-12)

@@ -125,7 +125,8 @@ fn cut(graph: Graph, in_loop: bool) -> Result<Graph> {
     // A compiled loop has the smallest arrays in registers, so it gains nothing from fusing them.
     let [product, least] =
         [loops::REGISTER_ELEMENTS, loops::SCALAR_ELEMENTS].map(|most| if in_loop { most + 1 } else { 1 });
-    let graph = fused::select_above(evaluate::select(fused::expand(dense::select(graph, product)?)), least);
+    let graph =
+        fused::select_above(evaluate::select(fused::expand(dense::select(graph, product)?), in_loop), least);
     let graph = dense::join_epilogues(graph);
     Ok(evaluate::join_pipelines(if in_loop {
         fuse_constant_powers(graph)

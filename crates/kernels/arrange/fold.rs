@@ -81,17 +81,14 @@ macro_rules! folds {
     (@identity $name:ident, $total:ty) => { <$total>::$name };
 }
 
-/// `$a` or `$b`, whichever wins `$beats`. Equal values differ only if they are zeros, whose signs `$tie` joins.
+/// `$a` or `$b`, whichever wins `$beats`, with no branch on that. The two orders differ only for a NaN, or for zeros,
+/// whose signs `$tie` joins.
 macro_rules! extreme {
-    ($a:ident, $b:ident, $beats:tt, $tie:tt) => {
-        if $a == $b {
-            bytemuck::cast($a.to_bits() $tie $b.to_bits())
-        } else if $a $beats $b || $a.is_nan() {
-            $a
-        } else {
-            $b
-        }
-    };
+    ($a:ident, $b:ident, $beats:tt, $tie:tt) => {{
+        let (first, second) = (if $a $beats $b { $a } else { $b }, if $b $beats $a { $b } else { $a });
+        let joined = bytemuck::cast(first.to_bits() $tie second.to_bits());
+        if $a.is_nan() | $b.is_nan() { $a + $b } else { joined }
+    }};
 }
 
 folds! {

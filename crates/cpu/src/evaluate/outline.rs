@@ -9,7 +9,10 @@ use super::patterns::{raw_indices, sparse_product};
 /// The most views that one kernel repeats. A longer chain is cut, so that copies of it stay linear in number.
 const MOST_VIEWS: usize = 8;
 
-fn takes(graph: &Graph, node: &Node) -> bool {
+/// The most indices and updates of a tiny op.
+const TINY: usize = 512;
+
+fn takes(graph: &Graph, node: &Node, in_loop: bool) -> bool {
     let is_ours = match &node.op {
         Op::Sort { .. } | Op::TopK(_) | Op::Linalg(_) | Op::Fft { .. } | Op::Scatter { .. } => true,
         Op::SearchSorted { .. } | Op::Cumulative { .. } | Op::ArgReduce { .. } => true,
@@ -17,17 +20,21 @@ fn takes(graph: &Graph, node: &Node) -> bool {
         _ => false,
     };
     let types = || node.inputs.iter().map(|&value| graph.ty(value)).collect::<Vec<_>>();
-    is_ours && !crate::loops::is_written_out(&node.op, &types(), graph.ty(node.result()))
+    // Outside a loop nothing is written out, but a tiny op does better without a kernel around it.
+    let is_tiny = || types().iter().skip(1).all(|ty| ty.size() <= TINY);
+    is_ours
+        && !(crate::loops::is_written_out(&node.op, &types(), graph.ty(node.result()))
+            && (in_loop || is_tiny()))
 }
 
 /// Wraps the ops that these kernels take in `Op::Native`, in this graph but not in its regions.
-pub fn select(graph: Graph) -> Graph {
-    if !graph.nodes().iter().any(|node| takes(&graph, node)) {
+pub fn select(graph: Graph, in_loop: bool) -> Graph {
+    if !graph.nodes().iter().any(|node| takes(&graph, node, in_loop)) {
         return graph;
     }
     let (uses, mut rebuild) = (graph.use_counts(), Rebuild::new(&graph, graph.inputs()));
     for node in graph.nodes() {
-        if !takes(&graph, node) {
+        if !takes(&graph, node, in_loop) {
             rebuild.copy(node);
             continue;
         }

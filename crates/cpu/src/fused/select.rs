@@ -17,9 +17,9 @@ enum Piece {
 /// least `least` elements of some array.
 pub fn select_above(graph: Graph, least: usize) -> Graph {
     let (groups, nodes) = (groups(&graph, least), graph.nodes());
-    let moves = |op: &Op| is_view(op) || matches!(op, Op::Concat(_) | Op::Pad(_) | Op::DynamicUpdateSlice);
+
     let is_region = |unit: &Vec<usize>| {
-        groups.roles[unit[0]].is_member() && (unit.len() > 1 || !moves(&nodes[unit[0]].op))
+        groups.roles[unit[0]].is_member() && (unit.len() > 1 || !is_copy(&graph, &nodes[unit[0]]))
     };
     if !groups.units.iter().any(is_region) {
         return graph;
@@ -73,6 +73,20 @@ pub fn select_above(graph: Graph, least: usize) -> Graph {
         }
     }
     copy.finish(&graph.outputs)
+}
+
+/// Whether the node only moves data, in a way that the schedule's copies do as well as a region would.
+fn is_copy(graph: &Graph, node: &Node) -> bool {
+    /// A region puts rows of at most this length together in registers, if there are many.
+    const SHORT_ROW: usize = 16;
+    const MANY_ROWS: usize = 256;
+    let shape = &graph.ty(node.result()).shape;
+    let has_short_rows = || matches!(shape[..], [.., last] if last <= SHORT_ROW && shape.iter().product::<usize>() >= MANY_ROWS * last);
+    match &node.op {
+        Op::Concat(axis) => axis + 1 < shape.len() || !has_short_rows(),
+        Op::Pad(pad) => pad.edges.last() == Some(&(0, 0)) || !has_short_rows(),
+        op => is_view(op) || *op == Op::DynamicUpdateSlice,
+    }
 }
 
 fn free_node<'a>(graph: &'a Graph, groups: &Groups, value: Value) -> Option<&'a Node> {

@@ -6,7 +6,7 @@ use tenzr_arrange::Lanes;
 use tenzr_elementwise::{Func, Lane};
 use tenzr_eval::elementwise::table::{binary, lane};
 use tenzr_fused::{Affine, Nest, Sink, Term};
-use tenzr_ir::{Indexing, Monoid, Op, Tensor, Type, other_axes, pick};
+use tenzr_ir::{DType, Indexing, Monoid, Op, Tensor, Type, other_axes, pick};
 
 use super::memory::{Array, REGISTER_ELEMENTS};
 use super::scalar::{is_float, register_type};
@@ -18,10 +18,20 @@ const MOVED_ELEMENTS: usize = 512;
 const SCANNED_ELEMENTS: usize = 128;
 const QUERIES: usize = 32;
 
+/// A scatter of short rows has no use for vectors, so its kernel gains only from threads. A sum of so many terms is
+/// accurate enough in doubles, but not in floats.
+const SHORT_ROW: usize = 4;
+const SHORT_ROWS: usize = 8192;
+const FLOAT_TERMS: usize = 1024;
+
 /// Whether a compiled loop has its own code for an op with these inputs and this first result.
 pub fn is_written_out(op: &Op, inputs: &[&Type], result: &Type) -> bool {
     let (size, most) = match op {
         Op::Gather(_) => (result.size(), MOVED_ELEMENTS),
+        Op::Scatter { combine, .. } if inputs[1].size() <= SHORT_ROW * inputs[2].size() => {
+            let rounds = *combine == Some(Monoid::Sum) && inputs[0].dtype == DType::F32;
+            (inputs[2].size().min(inputs[1].size()), if rounds { FLOAT_TERMS } else { SHORT_ROWS })
+        }
         Op::Scatter { .. } => (inputs[1].size(), MOVED_ELEMENTS),
         Op::Cumulative { .. } => (result.size(), SCANNED_ELEMENTS),
         Op::SearchSorted { .. } => (result.size(), QUERIES),

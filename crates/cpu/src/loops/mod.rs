@@ -9,6 +9,7 @@ mod formula;
 mod indexed;
 mod masks;
 mod memory;
+mod narrow;
 mod nests;
 mod recurrence;
 mod scalar;
@@ -30,10 +31,11 @@ pub use indexed::is_written_out;
 pub use masks::sink_masks;
 pub use memory::{REGISTER_ELEMENTS, SCALAR_ELEMENTS};
 pub use recurrence::forward_elements;
+use rustc_hash::FxHashSet;
 use tenzr_fused::FusedKernel;
 
 use crate::schedule::Callbacks;
-use crate::schedule::buffers::{Addresses, Block};
+use crate::schedule::buffers::{Addresses, Block, BufferId};
 use crate::schedule::run::FUEL;
 use crate::schedule::step::Loop;
 
@@ -66,6 +68,8 @@ struct Emitter<'a> {
     most_held: usize,
     /// The code holds their addresses.
     kernels: Vec<Arc<FusedKernel>>,
+    /// The buffers that the innermost loop around the current step writes.
+    written: FxHashSet<BufferId>,
     /// The work that is left until the next poll.
     fuel: Variable,
     /// Returns at once.
@@ -113,6 +117,7 @@ pub fn compile(body: &Loop, addresses: &Addresses) -> Result<Option<Compiled>> {
         context,
         held: 0,
         most_held: 0,
+        written: FxHashSet::default(),
         kernels,
         fuel,
         exit,

@@ -193,6 +193,8 @@ impl Emitter<'_> {
         let target = register_type(to);
         Some(match (is_float(from), is_float(to)) {
             _ if from == to => x,
+            _ if matches!((from, to), (Lane::BF16 | Lane::F16, Lane::F32)) => self.widen_float(from, x),
+            _ if matches!((from, to), (Lane::F32, Lane::BF16 | Lane::F16)) => self.narrow_float(to, x),
             _ if [from, to].iter().any(|lane| matches!(lane, Lane::BF16 | Lane::F16)) => return None,
             _ if to == Lane::Bool => {
                 let zero = self.literal(from, 0);

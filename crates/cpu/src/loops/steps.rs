@@ -3,10 +3,12 @@
 use anyhow::Result;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, InstBuilder, types};
+use rustc_hash::FxHashSet;
 use tenzr_elementwise::Lane;
 
 use super::memory::Array;
 use super::{Emitter, Reg};
+use crate::schedule::buffers::Place;
 use crate::schedule::run::FUEL;
 use crate::schedule::step::{Action, Loop, Repeat, Step};
 
@@ -15,6 +17,24 @@ const LEAST_WORK: usize = 4;
 
 /// The most steps of a loop's test that is emitted twice.
 const SHORT_TEST: usize = 12;
+
+/// Visits the actions of a loop, at any depth.
+fn each_action(whole: &Loop, visit: &mut dyn FnMut(&Action, &[Place])) {
+    fn among(steps: &[Step], visit: &mut dyn FnMut(&Action, &[Place])) {
+        for step in steps {
+            match step {
+                Step::Act(action, places, _) => visit(action, places),
+                Step::Cond(_, branches) => branches.iter().for_each(|steps| among(steps, visit)),
+                Step::Loop(inner) => each_action(inner, visit),
+                Step::Address { .. } | Step::Time(_) => {}
+            }
+        }
+    }
+    if let Repeat::While(test, _) = &whole.repeat {
+        among(test, visit);
+    }
+    among(&whole.body, visit);
+}
 
 impl Emitter<'_> {
     /// Goes on in a block to which nothing more will jump.
@@ -95,27 +115,12 @@ impl Emitter<'_> {
 
     /// Finds the buffers that are best kept in memory, before any code is emitted.
     pub fn survey(&mut self, whole: &Loop) {
-        if let Repeat::While(test, _) = &whole.repeat {
-            self.survey_steps(test);
-        }
-        self.survey_steps(&whole.body);
-    }
-
-    fn survey_steps(&mut self, steps: &[Step]) {
-        for step in steps {
-            match step {
-                Step::Act(Action::Call(callee), places, _) => {
-                    for argument in self.regions.arguments_in_memory(callee) {
-                        self.registers
-                            .in_memory
-                            .insert(self.addresses.buffers.resolve(places[argument]).buffer);
-                    }
-                }
-                Step::Cond(_, branches) => branches.iter().for_each(|steps| self.survey_steps(steps)),
-                Step::Loop(inner) => self.survey(inner),
-                _ => {}
+        each_action(whole, &mut |action, places| {
+            let Action::Call(callee) = action else { return };
+            for argument in self.regions.arguments_in_memory(callee) {
+                self.registers.in_memory.insert(self.addresses.buffers.resolve(places[argument]).buffer);
             }
-        }
+        });
     }
 
     /// Gives the work that it has not spent fuel for.
@@ -139,7 +144,14 @@ impl Emitter<'_> {
                 for index in indices {
                     let array = self.array(index.at);
                     let position = self.load(&array, Lane::I64, 0);
-                    let position = self.seldom_clamped(position, index.most);
+                    // Without a branch, Cranelift takes what never changes out of the loop.
+                    let is_fixed = array.in_registers()
+                        && !self.written.contains(&self.addresses.buffers.resolve(index.at).buffer);
+                    let position = if is_fixed {
+                        self.clamped(position, index.most)
+                    } else {
+                        self.seldom_clamped(position, index.most)
+                    };
                     address = self.stepped(address, position, index.stride);
                 }
                 self.point(*pointer, address);
@@ -198,6 +210,11 @@ impl Emitter<'_> {
 
     /// Gives the work that it has not spent fuel for. An `outermost` loop has nobody to leave that to.
     pub fn repeat(&mut self, whole: &Loop, outermost: bool) -> Result<usize> {
+        let (mut written, buffers) = (FxHashSet::default(), &self.addresses.buffers);
+        each_action(whole, &mut |action, places| {
+            written.extend(places[action.inputs()..].iter().map(|&place| buffers.resolve(place).buffer))
+        });
+        let outer = std::mem::replace(&mut self.written, written);
         for carry in &whole.rotating {
             let home = self.address(carry.home);
             self.rotate(carry.pointer, home);
@@ -263,6 +280,7 @@ impl Emitter<'_> {
         if !whole.rotating.is_empty() {
             self.settle(&whole.rotating);
         }
+        self.written = outer;
         Ok(unspent)
     }
 }

@@ -18,6 +18,9 @@ const LOOP: usize = 10;
 /// What a vector's load waits for the stores of its elements.
 const HANDOVER: usize = 40;
 
+/// A conversion to or from a 16-bit float.
+const NARROW: usize = 20;
+
 /// The bytes of a vector in tile code.
 const TILE_BYTES: usize = 32;
 
@@ -86,7 +89,7 @@ fn body(nest: &Nest, axis: usize, in_memory: bool) -> Body {
                 let from = nest.lane(ids[ids.len() - 1]);
                 match func {
                     _ if [from, *lane].iter().any(|lane| matches!(lane, Lane::BF16 | Lane::F16)) => {
-                        body.each += 40
+                        body.each += NARROW
                     }
                     Func::Max | Func::Min if matches!(lane, Lane::F32 | Lane::F64) => body.whole += 6,
                     _ if constant_shift(nest, id).is_some() => {
@@ -152,12 +155,13 @@ pub fn looping(nest: &Nest) -> Looping {
 pub fn unrolled(nest: &Nest, buffers: &[Buffer]) -> usize {
     let access = |buffer: usize| usize::from(buffers[buffer].len > REGISTER_ELEMENTS);
     let func = |func: Func, lane: Lane| match func {
+        Func::Convert(to) if [to, lane].iter().any(|lane| matches!(lane, Lane::BF16 | Lane::F16)) => NARROW,
         // These are branches.
         Func::Max | Func::Min | Func::Select if is_float(lane) => 5,
         _ if emitted(func) > 12 => emitted(func) * lane.size() / VECTOR_BYTES + 2,
         _ => emitted(func),
     };
-    let term = |((term, lane), varies): (&(Term, Lane), u64)| {
+    let term = |((term, _), varies): (&(Term, Lane), u64)| {
         let points: usize = nest
             .dims
             .iter()
@@ -167,7 +171,7 @@ pub fn unrolled(nest: &Nest, buffers: &[Buffer]) -> usize {
             .product();
         points
             * match term {
-                Term::Apply(own, _) => func(*own, *lane),
+                Term::Apply(own, ids) => func(*own, nest.lane(ids[ids.len() - 1])),
                 Term::Load(buffer, _) => access(*buffer),
                 Term::Lookup { .. } => 4,
                 _ => 0,

@@ -1,0 +1,81 @@
+"""The ends of rows in generated code, and the shortcuts that it takes for ordinary values."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+
+import tenzr
+import tenzr.numpy as tnp
+import tenzr.scipy.special
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_length_of_a_tail(dtype, rng):
+    def f(xp, x):
+        y = x[:, 1:] - x[:, :-1]
+        pairs = xp.stack([y, -y], axis=-1)
+        return y * 2, y > 0, pairs, y.sum(axis=0), y.sum(axis=1), y.max(axis=0), y.min(axis=1)
+
+    for n in [*range(2, 22), *range(65, 74), 100, 259]:
+        x = rng.integers(-9, 9, (23, n)).astype(dtype)
+        x[3, n // 2] = np.nan
+        for got, expected in zip(tenzr.jit(lambda x: f(tnp, x))(x), f(np, x), strict=True):
+            np.testing.assert_array_equal(got, expected, str(n))
+
+
+@pytest.mark.parametrize("work", [0, 30, 3000])
+def test_a_sum_of_equal_terms_has_short_chains(work):
+    def f(x):
+        for _ in range(work):
+            x = -abs(x)
+        return x.sum()
+
+    for term in (0.1, 0.7, 1 / 3, 0.37):
+        total = abs(float(tenzr.jit(f)(np.full(16385, term))))
+        assert abs(total - math.fsum([term] * 16385)) <= 20 * math.ulp(total)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_inverse_error_function_has_the_routines_bits(dtype, rng):
+    edge = 1 - np.geomspace(1e-7, 1e-2, 300)
+    x = rng.permutation(np.r_[rng.uniform(-1, 1, 3000), edge, -edge, 0, 1, -1, 2, np.nan]).astype(dtype)
+    got = np.asarray(tenzr.jit(lambda x: -tenzr.scipy.special.erfinv(-x))(x))
+    one_by_one = [np.asarray(tenzr.scipy.special.erfinv(part)) for part in np.array_split(x, 200)]
+    np.testing.assert_array_equal(got, np.concatenate(one_by_one))
+    inner = abs(x) < 0.9999
+    np.testing.assert_allclose(got[inner], scipy.special.erfinv(x[inner]), rtol=100 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", "sqrt exp log sin cos tan sinh cosh tanh".split())
+def test_complex_functions_of_ordinary_numbers(name, rng):
+    parts = rng.standard_normal((2, 4000)) * 10.0 ** rng.integers(-8, 3, (2, 4000))
+    z = np.r_[parts[0] + 1j * parts[1], np.exp(1j * parts[0] + 1e-6 * parts[1]), parts[0], 1j * parts[1]]
+    got, expected = np.asarray(getattr(tnp, name)(z)), getattr(np, name)(z.astype(np.clongdouble))
+    for part in (np.real, np.imag):
+        np.testing.assert_allclose(part(got), part(expected).astype(float), rtol=2e-15, atol=1e-300)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
+def test_divisions_by_powers_of_two(dtype, rng):
+    info = np.iinfo(dtype)
+    x = np.r_[rng.integers(info.min, info.max, 500, dtype), np.array([info.min, info.max, 0], dtype)]
+    f = lambda xp, x: [op(x, n) for n in (1, 2, 7, 64) for op in (xp.remainder, xp.floor_divide, xp.fmod)]
+    for got, expected in zip(tenzr.jit(lambda x: f(tnp, x))(x), f(np, x), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)
+    y = np.float32([1e-45, 3e-45, 1.1, 3e38, -0.0, np.inf])
+    np.testing.assert_array_equal(tenzr.jit(lambda y: (y / 2, y / -0.25))(y), (y / 2, y / -0.25))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("formula", ["bij,bjk->bik", "bji,bjk->bik", "bij,bkj->bik", "bij,bjk->bki"])
+def test_batches_of_tiny_products(formula, dtype, rng):
+    for i, j, k in [(2, 2, 2), (3, 3, 3), (4, 4, 4), (2, 4, 3), (5, 3, 2), (3, 2, 4)]:
+        sizes = {"b": 2051, "i": i, "j": j, "k": k}
+        shapes = [[sizes[axis] for axis in side] for side in formula[:7].split(",")]
+        a, b = (rng.integers(-9, 9, shape).astype(dtype) for shape in shapes)
+        got = tenzr.jit(lambda a, b: tnp.einsum(formula, a, b))(a, b)
+        np.testing.assert_array_equal(got, np.einsum(formula, a, b))
