@@ -3,7 +3,7 @@
 use crate::nest::{A, B, Loop, Nest, OUT, shifted};
 use crate::padding::Padding;
 use crate::phase::{Phase, Slide, join, span};
-use crate::winograd::Winograd;
+use crate::tiled::Tiled;
 use crate::{Element, Epilogue, OutOfMemory, Product, Scratch, View, all_finite};
 
 /// Which input axis is cut into groups, each of which feeds its own share of the output features.
@@ -80,8 +80,8 @@ pub struct Convolution {
     pieces: Pieces,
     /// Pieces that leave the padding out and so need no copy, if they are faster.
     clipped: Option<Pieces>,
-    /// A way with fewer multiplications, which is tried first.
-    winograd: Option<Box<Winograd>>,
+    /// A faster way, which is tried first.
+    tiled: Option<Box<Tiled>>,
 }
 
 impl Convolution {
@@ -109,13 +109,13 @@ impl Convolution {
             best = if other.cost < best.cost { other } else { best };
         }
         if operands == [Element::F32; 2] && matches!(groups, Groups::Features(1)) {
-            best.winograd = Winograd::new(views, slides, best.cost).map(Box::new);
+            best.tiled = Tiled::new(views, slides, best.cost).map(Box::new);
         }
         Ok(best)
     }
 
     fn unpadded(operands: [Element; 2], pieces: Pieces) -> Convolution {
-        Convolution { operands, cost: pieces.cost(), padding: None, pieces, clipped: None, winograd: None }
+        Convolution { operands, cost: pieces.cost(), padding: None, pieces, clipped: None, tiled: None }
     }
 
     /// The plan with a product for each combination of the axes' phases.
@@ -152,7 +152,7 @@ impl Convolution {
             .map(|phases| in_place(&phases))
             .filter(|clipped| clipped.cost() < pieces.cost() + copying);
         let cost = clipped.as_ref().map_or(pieces.cost() + copying, Pieces::cost);
-        Ok(Convolution { operands, cost, padding: Some(padding), pieces, clipped, winograd: None })
+        Ok(Convolution { operands, cost, padding: Some(padding), pieces, clipped, tiled: None })
     }
 
     pub fn run(&self, input: &[u8], kernel: &[u8], out: &mut [u8]) -> Result<(), OutOfMemory> {
@@ -168,8 +168,8 @@ impl Convolution {
         out: &mut [u8],
         epilogue: Option<Epilogue>,
     ) -> Result<bool, OutOfMemory> {
-        if let Some(winograd) = &self.winograd
-            && let Some(finished) = winograd.run(input, kernel, out, epilogue)?
+        if let Some(tiled) = &self.tiled
+            && let Some(finished) = tiled.run(input, kernel, out, epilogue)?
         {
             return Ok(finished);
         }

@@ -28,7 +28,7 @@ pub(crate) unsafe fn copy<S: Isa, X: Source>(block: &Block<X::Wide>) {
     // SAFETY: the caller vouches for the instructions and for every address.
     unsafe {
         let simd = S::assume();
-        simd.vectorize(
+        simd.enabled(
             #[inline(always)]
             || {
                 let &Block { from, to, sides: [x, y], add } = block;
@@ -87,14 +87,25 @@ pub(crate) unsafe fn copy<S: Isa, X: Source>(block: &Block<X::Wide>) {
                     && (x.from == 1 || x.from == 2 && !is_short)
                     && x.len.min(lanes) * y.len.min(lanes) >= 2 * lanes
                 {
-                    for j in (0..y.len).step_by(lanes) {
-                        for i in (0..x.len).step_by(lanes) {
-                            let (size, steps) =
-                                ([(x.len - i).min(lanes), (y.len - j).min(lanes)], [y.from, x.to]);
-                            if size == [lanes; 2] && !add && x.from == 1 {
+                    // A last square that overlaps the one before it is faster than a partial one.
+                    let place = |len: usize, at: usize| match len.checked_sub(lanes) {
+                        Some(last) if !add => (at.min(last), lanes),
+                        _ => (at, (len - at).min(lanes)),
+                    };
+                    // The inner loop follows the runs that lie farther apart.
+                    let (steps, by_rows) = ([y.from, x.to], x.to.abs() > y.from.abs());
+                    let lens = if by_rows { [x.len, y.len] } else { [y.len, x.len] };
+                    for outer in (0..lens[0]).step_by(lanes) {
+                        for inner in (0..lens[1]).step_by(lanes) {
+                            let [i, j] = if by_rows { [outer, inner] } else { [inner, outer] };
+                            let [(i, width), (j, height)] = [place(x.len, i), place(y.len, j)];
+                            let is_whole = [width, height] == [lanes; 2] && !add;
+                            if is_whole && x.from == 1 {
                                 transpose(simd, at(i, j), steps, None, [false; 2]);
+                            } else if is_whole && size_of::<X>() == 4 {
+                                transpose(simd, at(i, j), steps, None, [false, true]);
                             } else {
-                                transpose(simd, at(i, j), steps, Some(size), [add, x.from == 2]);
+                                transpose(simd, at(i, j), steps, Some([width, height]), [add, x.from == 2]);
                             }
                         }
                     }

@@ -1,7 +1,8 @@
 //! Matrix products, convolutions and pooling.
 //!
 //! Both are a [`Nest`] of loops around `out += a * b`, with any strides. A [`Product`] plans one nest once
-//! and runs it on all threads, with the same bits every time. A [`Convolution`] is a few products.
+//! and runs it on all threads, with the same bits every time. A [`Convolution`] is a few products, or
+//! else `tiled`, which has Winograd's method.
 //!
 //! `strategy` picks a method and block sizes, `split` shares the work out, and each `worker` runs `tile`s
 //! over blocks that `packing` lays out. `small`, `streaming`, `tiny`, `words` and `complex` take the cases
@@ -30,11 +31,11 @@ mod split;
 mod strategy;
 mod streaming;
 mod tile;
+mod tiled;
 #[cfg(target_arch = "x86_64")]
 mod tiny;
 mod vector;
 mod view;
-mod winograd;
 mod words;
 mod worker;
 

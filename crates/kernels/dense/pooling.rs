@@ -120,7 +120,7 @@ pub(crate) unsafe fn fold<S: Isa, T: Real>(folding: &Folding<T>, out: &mut [T]) 
     // SAFETY: the caller vouches for the instructions, and the last element of each tap was just checked.
     unsafe {
         let simd = S::assume();
-        simd.vectorize(
+        simd.enabled(
             #[inline(always)]
             // The commonest cases are spelled out, so that their loops have no branches.
             || match (folding.fold, folding.step) {

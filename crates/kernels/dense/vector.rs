@@ -29,6 +29,13 @@ pub(crate) trait Isa: Simd {
         unsafe { std::mem::zeroed() }
     }
 
+    /// Runs a closure with these instructions. pulp's `vectorize` would reach it through a shim, which the compiler
+    /// leaves out of line if it is large, and then every intrinsic is a call. The bound here leaves no shim.
+    #[inline(always)]
+    fn enabled<R>(self, body: impl FnOnce() -> R) -> R {
+        self.vectorize(body)
+    }
+
     /// Reads the first `words`, with zeros for the rest.
     #[inline(always)]
     unsafe fn load_words(self, from: *const u32, words: usize) -> Self::u32s {

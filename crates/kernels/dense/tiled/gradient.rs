@@ -7,9 +7,12 @@ use std::ops::Range;
 use tenzr_simd::pool::{self, Disjoint};
 
 use super::filters::Filters;
-use super::kernels::{CHUNK, POINTS, Planes, Rows, UNROLLED, stands_out};
-use super::mending::{Doubts, LEAST};
+use super::guards::{LEAST, stands_out};
+use super::kernels::CHUNK;
+use super::mending::Doubts;
+use super::planes::{Planes, Rows, UNROLLED};
 use super::tiling::{Tiling, floats};
+use super::transforms::POINTS;
 use super::{Operands, part, try_each};
 use crate::OutOfMemory;
 
@@ -41,7 +44,9 @@ impl Gradient {
         let [inputs, outputs] = [tiling.channels, tiling.features].map(|n| tiling.padded(n) as f32 / lanes);
         let filters = tiling.channels.max(4) as f32 * outputs;
         let transforms = tiles * (5.0 * (inputs + outputs) + 8.0) + 5.0 * filters * blocks(tiling) as f32;
-        8000.0 + tiling.points as f32 * (0.52 * tiles * filters * Filters::live_share(tiling) + transforms)
+        8000.0
+            + Filters::copying(tiling)
+            + tiling.points as f32 * (0.52 * tiles * filters * Filters::live_share(tiling) + transforms)
     }
 
     pub fn new(tiling: &Tiling) -> Gradient {
@@ -130,8 +135,8 @@ impl Gradient {
         keep: &(dyn Fn(usize, &[f32]) + Sync),
     ) -> Result<(), OutOfMemory> {
         let (filters, panel) = (&self.filters, tiling.routines.panel);
-        let (inputs, _inputs) = tiling.spectrum([tiles.len(), tiling.channels, CHUNK])?;
-        let (results, _results) = tiling.spectrum([tiles.len(), tiling.features, CHUNK])?;
+        let (inputs, _inputs) = tiling.spectrum([tiles.len(), tiling.channels, CHUNK], tiling.points)?;
+        let (results, _results) = tiling.spectrum([tiles.len(), tiling.features, CHUNK], tiling.points)?;
         let parts = pool::threads().min(tiles.len());
         try_each(parts, doubts, |index| {
             let own = part(&tiles, index, parts);
@@ -146,7 +151,7 @@ impl Gradient {
         try_each(filters.chunks() * groups, doubts, |task| {
             let (chunk, group) = (task / groups, task % groups);
             let rows = CHUNK.min(tiling.channels - chunk * CHUNK);
-            let (sums, _room) = tiling.spectrum([rows, CHUNK, panel])?;
+            let (sums, _room) = tiling.spectrum([rows, CHUNK, panel], tiling.points)?;
             let mut scratch = floats(self.cell)?;
             let cell: &mut [f32] = bytemuck::cast_slice_mut(scratch.bytes());
             if rows < filters.chunk {
@@ -163,7 +168,7 @@ impl Gradient {
             );
             tiling.request((operands.x, true), [next.clone(), 0..tiling.x.shape[1]], lines, &mut requests);
             tiling.request((operands.kernel, false), [next, 0..tiling.features], lines, &mut requests);
-            requests.resize(tiling.points * panels.len() * shared.tiles, (sums.start, 0));
+            requests.resize(tiling.points * panels.len() * shared.tiles, [sums.start.addr() as isize / 4, 0]);
             // SAFETY: the spectra are whole, and the sums and the cell have room for these rows.
             unsafe {
                 for (point, index) in
@@ -185,11 +190,15 @@ impl Gradient {
                         out: sums.at(index, point, 0),
                         points: 1,
                         planes: [0; 3],
+                        b_step: CHUNK as isize,
                         rows: shared,
                         depth: tiles.len(),
                         add: false,
                         ahead: (next, pace),
-                        requests: requests[(point * panels.len() + index) * shared.tiles..].as_ptr(),
+                        requests: (
+                            std::ptr::null(),
+                            requests[(point * panels.len() + index) * shared.tiles..].as_ptr(),
+                        ),
                     });
                 }
                 for index in panels {
@@ -224,8 +233,8 @@ impl Gradient {
                     continue;
                 }
                 let (set, mut found) = (channel / each, Vec::new());
-                for (row, u) in (0..).zip((set / cols.phases()..rows.taps).step_by(rows.stride)) {
-                    for (col, v) in (0..).zip((set % cols.phases()..cols.taps).step_by(cols.stride)) {
+                for (row, u) in (0..).zip(rows.taps_of(set / cols.sets)) {
+                    for (col, v) in (0..).zip(cols.taps_of(set % cols.sets)) {
                         let from = from.offset(row * steps[0] + col * steps[1]);
                         let doubtful =
                             (0..count).filter(|&lane| !stands_out(*from.add(lane), scales[lane], least));

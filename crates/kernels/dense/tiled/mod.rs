@@ -1,7 +1,8 @@
-//! Float32 convolutions with fewer multiplications, by Winograd's method.
+//! Float32 convolutions by tiles, whose inputs are laid out in cache just before their use.
 //!
-//! Along an axis, a tile's taps and its six inputs are taken to six points, where they multiply. That gives four
-//! results of three taps, or two of five. Between the transforms lies one matrix product for each point.
+//! Most use Winograd's method. Along an axis, a tile's taps and its six inputs are taken to six points, where they
+//! multiply. That gives four results of three taps, or two of five. Between the transforms lies one matrix product
+//! for each point. With no transforms, the points are the taps themselves, and the sums are direct.
 //!
 //! The transforms spread rounding errors, NaNs and infinities over a tile, so three guards choose direct sums:
 //!
@@ -11,13 +12,17 @@
 //! | a tile | one of its windows holds only inputs that are far below its largest |
 //! | a result | it is not far above its own rounding error, or it is near overflow or not finite |
 
+mod axis;
 mod boxes;
 mod filters;
 mod forward;
 mod gradient;
+mod guards;
 mod kernels;
 mod mending;
+mod planes;
 mod tiling;
+mod transforms;
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -25,10 +30,12 @@ use std::sync::OnceLock;
 use tenzr_simd::pool;
 
 use crate::{Epilogue, OutOfMemory, Slide, View};
+use axis::Axis;
 use forward::Forward;
 use gradient::Gradient;
+use guards::typical_digits;
 use mending::Doubts;
-use tiling::{Axis, Tiling};
+use tiling::Tiling;
 
 /// The starts of the buffers. For a gradient, `kernel` holds the tiling's `y`, and `out` its `w`.
 struct Operands<'a> {
@@ -46,33 +53,40 @@ enum Direction {
     Gradient(Gradient),
 }
 
-pub(crate) struct Winograd {
+pub(crate) struct Tiled {
     tiling: Tiling,
     direction: Direction,
     /// For [`Doubts::new`].
     mending: [f32; 2],
 }
 
-impl Winograd {
+impl Tiled {
     /// A plan for an ungrouped convolution, if there is one that takes fewer cycles than `direct`.
-    pub fn new(views: [&View; 3], slides: &[Slide], direct: f32) -> Option<Winograd> {
-        let forward = tiling(views.map(View::clone), slides.to_vec()).map(|t| (Forward::cost(&t), t, false));
-        // Batch and features change places, and so do the kernel and the result.
-        let swapped = [0, 2, 1]
-            .map(|i| views[i].pick(&[1, 0].into_iter().chain(2..2 + slides.len()).collect::<Vec<_>>()));
-        let undone =
-            slides.iter().map(|&s| Slide { stride: s.window_dilation, window_dilation: s.stride, ..s });
-        let gradient = tiling(swapped, undone.collect()).map(|t| (Gradient::cost(&t), t, true));
-        let (cost, tiling, is_gradient) =
-            forward.into_iter().chain(gradient).min_by(|a, b| a.0.total_cmp(&b.0))?;
-        // A near tie goes to direct sums, which round less.
-        (cost < 0.95 * direct).then(|| {
+    pub fn new(views: [&View; 3], slides: &[Slide], direct: f32) -> Option<Tiled> {
+        let [_, taps, positions] = views.map(|view| view.shape[2..].iter().product::<usize>());
+        let mut candidates = Vec::new();
+        if taps > positions {
+            // Batch and features change places, and so do the kernel and the result.
+            let axes: Vec<usize> = [1, 0].into_iter().chain(2..2 + slides.len()).collect();
+            let undo = |&s: &Slide| Slide { stride: s.window_dilation, window_dilation: s.stride, ..s };
+            let tiling =
+                tiling([0, 2, 1].map(|i| views[i].pick(&axes)), slides.iter().map(undo).collect(), true);
+            candidates.extend(tiling.map(|tiling| (Gradient::cost(&tiling) * 0.93, tiling, true)));
+        }
+        // The factors fit timings beside the products, whose estimates leave out more.
+        for (transforms, bias) in [(true, 1.03), (false, 0.93)] {
+            let tiling = tiling(views.map(View::clone), slides.to_vec(), transforms);
+            candidates.extend(tiling.map(|tiling| (Forward::cost(&tiling) * bias, tiling, false)));
+        }
+        let (cost, tiling, is_gradient) = candidates.into_iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let direct = if is_gradient { direct } else { direct + unforeseen(views, direct) };
+        (cost < direct).then(|| {
             let direction = match is_gradient {
                 true => Direction::Gradient(Gradient::new(&tiling)),
                 false => Direction::Forward(Forward::new(&tiling, pool::threads())),
             };
             let terms = views[1].shape[1..].iter().product::<usize>();
-            Winograd { mending: [2.0 / tiling.tiles as f32, 4.0 * terms as f32 / direct], tiling, direction }
+            Tiled { mending: [2.0 / tiling.tiles as f32, 4.0 * terms as f32 / direct], tiling, direction }
         })
     }
 
@@ -91,7 +105,8 @@ impl Winograd {
         let (given, result) = if is_gradient { (&tiling.y, &tiling.w) } else { (&tiling.w, &tiling.y) };
         let fits = tiling.x.fits(x.len()) && given.fits(kernel.len()) && result.fits(out.len());
         assert!(fits, "a convolution must lie in its buffers");
-        if typical_digits(&tiling.x, x) + typical_digits(given, kernel) <= f32::MANTISSA_DIGITS + 1 {
+        let digits = || typical_digits(&tiling.x, x) + typical_digits(given, kernel);
+        if tiling.transforms && digits() <= f32::MANTISSA_DIGITS + 1 {
             return Ok(None);
         }
         // Dilated tiles do not make boxes.
@@ -122,8 +137,18 @@ impl Winograd {
     }
 }
 
+/// The cycles that a convolution's products lose beyond their estimate: in waiting for a large kernel, which they
+/// cannot ask for ahead, and in packing the windows of short rows for each thread.
+fn unforeseen([input, kernel, output]: [&View; 3], estimate: f32) -> f32 {
+    let waiting = if kernel.size() > 1 << 17 { 0.4 * kernel.size() as f32 } else { 0.0 };
+    let row = (2..output.shape.len()).find(|&axis| output.strides[axis] == 1 && input.strides[axis] == 1);
+    let has_windows = kernel.shape[2..].iter().any(|&taps| taps > 1);
+    waiting
+        + row.filter(|_| has_windows).map_or(0.0, |axis| estimate * 3.0 / output.shape[axis].max(6) as f32)
+}
+
 /// The tiles of a convolution with one or two spatial axes, if its kernel is small enough.
-fn tiling(mut views: [View; 3], mut slides: Vec<Slide>) -> Option<Tiling> {
+fn tiling(mut views: [View; 3], mut slides: Vec<Slide>, transforms: bool) -> Option<Tiling> {
     if views.iter().any(|view| view.size() == 0) || !(1..=2).contains(&slides.len()) {
         return None;
     }
@@ -134,33 +159,14 @@ fn tiling(mut views: [View; 3], mut slides: Vec<Slide>) -> Option<Tiling> {
             view.strides.insert(2, 0);
         }
     }
-    let axis = |i: usize| Axis::new([0, 1, 2].map(|which| views[which].shape[2 + i]), slides[i]);
+    let axis = |i: usize| Axis::new([0, 1, 2].map(|which| views[which].shape[2 + i]), slides[i], transforms);
     match [axis(0)?, axis(1)?] {
-        [rows, cols] if cols.points > 1 => Tiling::new(views, [rows, cols]),
+        [rows, cols] if cols.points > 1 || !transforms => Tiling::new(views, [rows, cols], transforms),
         [rows, cols] if rows.points > 1 => {
-            Tiling::new(views.map(|view| view.pick(&[0, 1, 3, 2])), [cols, rows])
+            Tiling::new(views.map(|view| view.pick(&[0, 1, 3, 2])), [cols, rows], true)
         }
         _ => None,
     }
-}
-
-/// The median number of binary digits in a sample of an array's elements that are not zero. It cannot exceed
-/// that of the longest, and an odd element among whole numbers does not change it.
-fn typical_digits(view: &View, data: &[f32]) -> u32 {
-    const SAMPLES: u64 = 32;
-    let mut digits = Vec::with_capacity(SAMPLES as usize);
-    for sample in 1..=SAMPLES {
-        // The digits of multiples of the golden ratio fall evenly, whatever the shape.
-        let (mut fraction, mut offset) = (sample.wrapping_mul(0x9e37_79b9_7f4a_7c15), view.start);
-        for (&len, &stride) in view.shape.iter().zip(&view.strides) {
-            let scaled = u128::from(fraction) * len as u128;
-            (fraction, offset) = (scaled as u64, offset + (scaled >> 64) as isize * stride);
-        }
-        let x = data[offset as usize];
-        digits.extend((x != 0.0).then(|| f32::MANTISSA_DIGITS - (x.to_bits() | 1 << 23).trailing_zeros()));
-    }
-    digits.sort_unstable();
-    digits.get(digits.len() / 2).copied().unwrap_or(0)
 }
 
 /// One of `parts` nearly equal parts of a range.

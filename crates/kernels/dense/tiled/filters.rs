@@ -1,8 +1,9 @@
 //! Blocks of the kernel, or of its gradient, with a panel of features side by side.
 
+use super::axis::Axis;
 use super::boxes::LINE;
 use super::kernels::CHUNK;
-use super::tiling::{Axis, Tiling, copy};
+use super::tiling::{Tiling, copy};
 use crate::copy::Side;
 use crate::nest::{Loop, Walk};
 
@@ -18,11 +19,11 @@ pub(super) struct Filters {
     pub steps: [isize; 3],
     /// For each chunk.
     stretches: Vec<Vec<Stretch>>,
-    /// For each chunk, the points along each axis that matter. Infinity does not where the last tap is missing.
+    /// For each chunk, the points along each axis that matter.
     pub live: Vec<[usize; 2]>,
     feature_step: isize,
     panel: usize,
-    /// Whether some phase has fewer taps than a block has room for.
+    /// Whether some set has fewer taps than a block has room for.
     has_gaps: bool,
 }
 
@@ -30,8 +31,7 @@ impl Filters {
     pub fn new(tiling: &Tiling, chunk: usize) -> Filters {
         let (w, [rows, cols], panel) = (&tiling.w, &tiling.axes, tiling.routines.panel);
         let lens = [rows.reach, cols.reach, chunk];
-        let strides =
-            [w.strides[2] * rows.stride as isize, w.strides[3] * cols.stride as isize, w.strides[1]];
+        let strides = [w.strides[2] * rows.split as isize, w.strides[3] * cols.split as isize, w.strides[1]];
         let mut order = [0, 1, 2];
         order.sort_by_key(|&i| strides[i].unsigned_abs());
         let (mut len, mut origin, mut steps) = (panel, 0, [0; 3]);
@@ -44,12 +44,9 @@ impl Filters {
             let (end, each, mut stretches) = (tiling.channels.min(first + chunk), w.shape[1], Vec::new());
             for set in first / each..end.div_ceil(each) {
                 let (low, high) = (first.max(set * each), end.min((set + 1) * each));
-                let (row, col) = (set / cols.phases(), set % cols.phases());
-                let counts = [
-                    (rows.taps - row).div_ceil(rows.stride),
-                    (cols.taps - col).div_ceil(cols.stride),
-                    high - low,
-                ];
+                let (down, across) = (set / cols.sets, set % cols.sets);
+                let (row, col) = (rows.first_tap(down), cols.first_tap(across));
+                let counts = [rows.taps_of(down).len(), cols.taps_of(across).len(), high - low];
                 let mut start = [
                     w.start
                         + row as isize * w.strides[2]
@@ -74,10 +71,7 @@ impl Filters {
         };
         let live = |first: usize| {
             let sets = first / w.shape[1]..tiling.channels.min(first + chunk).div_ceil(w.shape[1]);
-            let points = |axis: &Axis, phase: usize| {
-                axis.points - usize::from((axis.taps - phase).div_ceil(axis.stride) < axis.reach)
-            };
-            let of_set = |set: usize| [points(rows, set / cols.phases()), points(cols, set % cols.phases())];
+            let of_set = |set: usize| [rows.live(set / cols.sets), cols.live(set % cols.sets)];
             sets.map(of_set).fold([0; 2], |most, own| [most[0].max(own[0]), most[1].max(own[1])])
         };
         Filters {
@@ -89,16 +83,23 @@ impl Filters {
             stretches: (0..tiling.channels).step_by(chunk).map(of_chunk).collect(),
             feature_step: w.strides[0],
             panel,
-            has_gaps: tiling.axes.iter().any(|axis| axis.reach * axis.phases() != axis.taps),
+            has_gaps: tiling.axes.iter().any(|axis| axis.reach * axis.sets != axis.taps),
         }
     }
 
-    /// The share of the points that matter, if phases fill whole chunks.
+    /// The share of the points that matter, if sets fill whole chunks.
     pub fn live_share(tiling: &Tiling) -> f32 {
         let share = |axis: &Axis| {
-            1.0 - (axis.reach * axis.phases() - axis.taps) as f32 / (axis.phases() * axis.points) as f32
+            (0..axis.sets).map(|set| axis.live(set)).sum::<usize>() as f32 / (axis.sets * axis.points) as f32
         };
         if tiling.w.shape[1] >= CHUNK { tiling.axes.iter().map(share).product() } else { 1.0 }
+    }
+
+    /// About how many cycles a copy of all blocks takes. The taps of one set among several go singly, unless the
+    /// features lie side by side.
+    pub fn copying(tiling: &Tiling) -> f32 {
+        let w = &tiling.w;
+        w.size() as f32 * if tiling.channels > w.shape[1] && w.strides[0] != 1 { 2.5 } else { 0.3 }
     }
 
     pub fn chunks(&self) -> usize {
@@ -107,7 +108,7 @@ impl Filters {
 
     /// The offset in the kernel from which [`Filters::requests`] count for a block.
     pub fn place(&self, chunk: usize, feature: usize) -> isize {
-        self.stretches[chunk][0].0[0] + feature as isize * self.feature_step
+        self.stretches[chunk].first().map_or(0, |stretch| stretch.0[0]) + feature as isize * self.feature_step
     }
 
     /// The offsets and steps of requests, of `turns` lines each, that cover what the first block reads.

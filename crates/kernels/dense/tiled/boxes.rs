@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use super::kernels::Request;
-use super::tiling::{Axis, Strip, Tiling};
+use super::axis::Axis;
+use super::planes::Request;
+use super::tiling::{Strip, Tiling};
 use crate::nest::{Loop, Walk};
 use crate::{Epilogue, Finished, View};
 
@@ -42,7 +43,7 @@ impl Tiling {
         }
     }
 
-    /// Lists requests of `lines` lines each for about the part of `x`, or else of `y`, that some tiles cover.
+    /// Lists requests of `lines` lines each, from a null base, for about the part of `x`, or else of `y`, that some tiles cover.
     pub fn request(
         &self,
         (data, is_x): (*const f32, bool),
@@ -84,8 +85,11 @@ impl Tiling {
             if inner.steps[0] == 1 && 2 * inner.len >= lines * LINE {
                 walk.stretches(0..walk.len(), |at, len| {
                     let run = data.wrapping_offset(start + at[0]);
-                    requests
-                        .extend((0..len).step_by(lines * LINE).map(|i| (run.wrapping_add(i), LINE as isize)));
+                    requests.extend(
+                        (0..len)
+                            .step_by(lines * LINE)
+                            .map(|i| [(run.addr() / 4 + i) as isize, LINE as isize]),
+                    );
                 });
             }
         }

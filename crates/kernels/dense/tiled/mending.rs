@@ -10,10 +10,6 @@ use super::part;
 use super::tiling::{Tiling, floats};
 use crate::{Element, Epilogue, Finished, Loop, Nest, OutOfMemory, Product, View};
 
-/// A result is in doubt below this share of its scale, the sum of the magnitudes that it was combined from.
-/// Rounding leaves about a thirtieth of that where the direct sum has a zero.
-pub(super) const LEAST: f32 = 1.0 / (1 << 20) as f32;
-
 /// The most floats of windows that are gathered at a time.
 const GATHERED: usize = 1 << 18;
 
@@ -173,23 +169,23 @@ impl Tiling {
         out: &mut [f32],
         epilogue: Option<Epilogue>,
     ) {
-        let ([rows, cols], mut sums) = (&self.axes, vec![0.0; results.len()]);
-        pool::for_chunks(&mut sums, 1, |index, sum| {
-            let [n, k, h, w] = results[index];
-            let of_tap = |tap: usize| {
-                let [u, v] = [tap / cols.taps, tap % cols.taps];
+        let ([rows, cols], channels) = (&self.axes, self.x.shape[1] as isize);
+        let mut sums = vec![0.0; results.len() * rows.taps];
+        pool::for_chunks(&mut sums, 1, |task, sum| {
+            let ([n, k, h, w], u) = (results[task / rows.taps], task % rows.taps);
+            let of_tap = |v: usize| {
                 let (pixel, first) = (self.pixel([n, h, w], [u, v]), self.w.offset(&[k, 0, u, v]));
                 let term = |c: isize| {
                     let input = pixel.map_or(0.0, |pixel| x[(pixel + c * self.x.strides[1]) as usize]);
                     f64::from(input) * f64::from(kernel[(first + c * self.w.strides[1]) as usize])
                 };
-                (0..self.x.shape[1] as isize).map(term).sum::<f64>()
+                (0..channels).map(term).sum::<f64>()
             };
-            sum[0] = (0..rows.taps * cols.taps).map(of_tap).fold(0.0, |sum, more| sum + more);
+            sum[0] = (0..cols.taps).map(of_tap).sum();
         });
-        for (index, sum) in results.iter().zip(sums) {
+        for (index, sums) in results.iter().zip(sums.chunks_exact(rows.taps)) {
             let start = self.y.offset(index) as usize;
-            out[start] = sum as f32;
+            out[start] = sums.iter().fold(0.0, |sum, more| sum + more) as f32;
             epilogue.inspect(|epilogue| epilogue(Finished { start, rows: 1, pitch: 0, len: 1 }));
         }
     }
@@ -234,7 +230,8 @@ impl Tiling {
         });
         for (group, sums) in groups.iter().zip(sums.chunks_exact(shares)) {
             for (i, index) in group.iter().enumerate() {
-                out[self.w.offset(index) as usize] = sums.iter().map(|share| share[i]).sum::<f64>() as f32;
+                out[self.w.offset(index) as usize] =
+                    sums.iter().fold(0.0, |sum, share| sum + share[i]) as f32;
             }
         }
     }

@@ -1,18 +1,14 @@
 //! How a convolution's positions are cut into tiles, and how rows of tiles are taken to the points.
-//!
-//! A stride becomes more channels, one set for each phase of the input. A dilation becomes more images, one for
-//! each residue of the positions.
 
 use std::ops::Range;
 
-use super::kernels::{Lines, POINTS, Routines, power, routines, share};
+use super::axis::Axis;
+use super::kernels::{Routines, routines};
 use super::mending::Doubts;
+use super::transforms::{Lines, POINTS, power};
 use crate::copy::{Block, Side};
 use crate::kernels::kernels;
-use crate::{OutOfMemory, Scratch, Slide, View};
-
-/// A tile is left to direct sums if its largest input is over this many times that of one of its windows.
-const MOST_CONTRAST: f32 = 16.0;
+use crate::{OutOfMemory, Scratch, View};
 
 /// About how many floats of the input are transformed at a time.
 const STRIP: usize = 12 << 10;
@@ -26,63 +22,6 @@ const POWERS: [[f32; POINTS]; POINTS] = {
     }
     powers
 };
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
-    pub len: usize,
-    pub taps: usize,
-    pub positions: usize,
-    pub stride: usize,
-    pub dilation: usize,
-    pub before: isize,
-    /// The taps of one phase.
-    pub reach: usize,
-    /// The inputs and the results of a tile. An axis with one tap is not transformed, and has one of each.
-    pub points: usize,
-    pub span: usize,
-    /// The tiles of one residue.
-    tiles: usize,
-}
-
-impl Axis {
-    pub fn new([len, taps, positions]: [usize; 3], slide: Slide) -> Option<Axis> {
-        let Slide { stride, before, base_dilation, window_dilation: dilation } = slide;
-        let reach = taps.div_ceil(stride);
-        let modest = stride.max(dilation) <= 1 << 16 && before.unsigned_abs() <= 1 << 32;
-        if !modest || base_dilation > 1 || stride.min(dilation) > 1 || !(1..POINTS).contains(&reach) {
-            return None;
-        }
-        let points = if reach == 1 { 1 } else { POINTS };
-        let (span, before) = (points + 1 - reach, before as isize);
-        let tiles = positions.div_ceil(dilation).div_ceil(span);
-        Some(Axis { len, taps, positions, stride, dilation, before, reach, points, span, tiles })
-    }
-
-    pub fn phases(&self) -> usize {
-        self.stride.min(self.taps)
-    }
-
-    /// The input index of a tap, which is out of range in the padding.
-    pub fn index(&self, position: usize, tap: usize) -> isize {
-        (position * self.stride + tap * self.dilation) as isize - self.before
-    }
-
-    /// The first position of a tile, where those of one residue are counted together.
-    fn first(&self, tile: usize) -> usize {
-        tile / self.tiles + tile % self.tiles * self.span * self.dilation
-    }
-
-    /// How many positions of its residue there are from this one on.
-    pub fn left(&self, first: usize) -> usize {
-        self.positions.saturating_sub(first).div_ceil(self.dilation)
-    }
-
-    /// How much each point can add to one of so many results.
-    fn weights(&self, results: usize) -> Vec<f32> {
-        let most = |point| (0..results).map(|i| share(point, i, results).abs()).fold(0.0, f32::max);
-        if self.points == 1 { vec![1.0] } else { (0..POINTS).map(most).collect() }
-    }
-}
 
 /// Neighbouring tiles in a row.
 #[derive(Clone)]
@@ -140,14 +79,16 @@ pub(super) fn floats(len: usize) -> Result<Scratch, OutOfMemory> {
     Scratch::new(len.saturating_mul(4))
 }
 
-/// A convolution of `x` and `w` to `y`, with two spatial axes of which the second is transformed.
+/// A convolution of `x` and `w` to `y`, with two spatial axes.
 pub(super) struct Tiling {
     pub x: View,
     pub w: View,
     pub y: View,
     pub axes: [Axis; 2],
     pub routines: &'static Routines,
-    /// The channels of all phases of `x`, and the features of `y`.
+    /// Whether the second axis is transformed, and the first if it has several taps.
+    pub transforms: bool,
+    /// The channels of all sets of `x`, and the features of `y`.
     pub channels: usize,
     pub features: usize,
     pub tiles: usize,
@@ -155,11 +96,11 @@ pub(super) struct Tiling {
 }
 
 impl Tiling {
-    pub fn new([x, w, y]: [View; 3], axes: [Axis; 2]) -> Option<Tiling> {
+    pub fn new([x, w, y]: [View; 3], axes: [Axis; 2], transforms: bool) -> Option<Tiling> {
         let tiles = axes.iter().try_fold(x.shape[0], |n, axis| n.checked_mul(axis.tiles * axis.dilation))?;
-        let (channels, features) = (x.shape[1] * axes[0].phases() * axes[1].phases(), y.shape[1]);
-        let points = axes[0].points * POINTS;
-        Some(Tiling { x, w, y, axes, routines: routines(), channels, features, tiles, points })
+        let (channels, features) = (x.shape[1] * axes[0].sets * axes[1].sets, y.shape[1]);
+        let points = axes[0].points * axes[1].points;
+        Some(Tiling { x, w, y, axes, routines: routines(), transforms, channels, features, tiles, points })
     }
 
     pub fn padded(&self, channels: usize) -> usize {
@@ -174,8 +115,10 @@ impl Tiling {
 
     /// The most tiles in a strip.
     pub fn longest(&self) -> usize {
-        let fit = STRIP / (self.axes[0].points * self.axes[1].span * self.padded(self.channels));
-        self.axes[1].tiles.div_ceil(self.axes[1].tiles.div_ceil(fit.clamp(4, 64)))
+        let fit = STRIP / (self.axes[0].points * self.axes[1].advance() * self.padded(self.channels));
+        self.axes[1]
+            .tiles
+            .div_ceil(self.axes[1].tiles.div_ceil(fit.clamp(16usize.div_ceil(self.axes[1].advance()), 64)))
     }
 
     pub fn strips(&self, tiles: Range<usize>) -> impl Iterator<Item = Strip> {
@@ -192,11 +135,15 @@ impl Tiling {
     }
 
     /// Room for the values of so many tiles and channels, which lasts as long as the scratch.
-    pub fn spectrum(&self, [tiles, channels, chunk]: [usize; 3]) -> Result<(Spectrum, Scratch), OutOfMemory> {
+    pub fn spectrum(
+        &self,
+        [tiles, channels, chunk]: [usize; 3],
+        points: usize,
+    ) -> Result<(Spectrum, Scratch), OutOfMemory> {
         // An odd number of cache lines keeps the planes out of each other's sets.
         let plane = (tiles * chunk).next_multiple_of(32) + 16;
-        let scratch = floats(channels.div_ceil(chunk) * self.points * plane)?;
-        Ok((Spectrum { start: scratch.as_ptr().cast(), chunk, plane, slab: self.points * plane }, scratch))
+        let scratch = floats(channels.div_ceil(chunk) * points * plane)?;
+        Ok((Spectrum { start: scratch.as_ptr().cast(), chunk, plane, slab: points * plane }, scratch))
     }
 
     /// Copies pixels of an image to rows that are `pitch` apart, with the channels of each set side by side in
@@ -237,7 +184,7 @@ impl Tiling {
     /// Room for a strip's pixels, and the steps between its rows and its pixels.
     fn stage_for(&self, channels: usize) -> Result<(Scratch, [usize; 2]), OutOfMemory> {
         let ([rows, cols], width) = (&self.axes, self.padded(channels));
-        let pitch = ((self.longest() * cols.span + cols.reach - 1) * width).next_multiple_of(32) + 16;
+        let pitch = (((self.longest() - 1) * cols.advance() + cols.points) * width).next_multiple_of(32) + 16;
         let mut scratch = floats(rows.points * pitch)?;
         if width > channels {
             scratch.bytes().fill(0);
@@ -261,18 +208,34 @@ impl Tiling {
         let (staged, mut peaks) = (scratch.as_ptr().cast::<f32>(), Vec::new());
         for strip in self.strips(tiles.clone()) {
             let (count, slot) = (strip.tiles.len(), slot + strip.tiles.start - tiles.start);
-            let pixels = count * cols.span + cols.reach - 1;
-            let run = |axis: &Axis, first, phase, count| {
-                Run::new(axis.index(first, phase), axis.stride * axis.dilation, count, axis.len)
+            let pixels = (count - 1) * cols.advance() + cols.points;
+            let run = |axis: &Axis, first, set, count| {
+                Run::new(axis.index(first, axis.first_tap(set)), axis.split * axis.dilation, count, axis.len)
             };
-            let sets = (0..rows.phases() * cols.phases()).map(|set| {
-                let down = run(rows, strip.first[0], set / cols.phases(), rows.points);
-                [down, run(cols, strip.first[1], set % cols.phases(), pixels)]
+            let sets = (0..rows.sets * cols.sets).map(|set| {
+                let down = run(rows, strip.first[0], set / cols.sets, rows.points);
+                [down, run(cols, strip.first[1], set % cols.sets, pixels)]
             });
             peaks.resize((rows.points + 3) * pixels, 0);
             // SAFETY: the stage has room for the longest strip, and the slots are ours.
             unsafe {
                 Tiling::stage((&self.x, x), strip.image, sets, (staged, [pitch, width]));
+                if !self.transforms {
+                    for (point, first) in
+                        (0..self.points).flat_map(|i| (0..width).step_by(to.chunk).map(move |c| (i, c)))
+                    {
+                        let from =
+                            staged.add(point / cols.points * pitch + point % cols.points * width + first);
+                        let tiles = Side {
+                            len: count,
+                            from: (cols.advance() * width) as isize,
+                            to: to.chunk as isize,
+                        };
+                        let channels = Side { len: to.chunk.min(width - first), from: 1, to: 1 };
+                        copy(from, to.at(first / to.chunk, point, slot), [tiles, channels]);
+                    }
+                    continue;
+                }
                 for (row, peaks) in peaks.chunks_exact_mut(pixels).take(rows.points).enumerate() {
                     (routines.peaks)(staged.add(row * pitch), width, peaks);
                 }
@@ -305,48 +268,13 @@ impl Tiling {
         Ok(())
     }
 
-    /// The tiles of a strip in which some window may hold no input near the tile's largest. `peaks` has a row for
-    /// each of the strip's, and three to spare.
-    fn uneven(&self, strip: &Strip, peaks: &mut [u32], pixels: usize) -> impl Iterator<Item = usize> {
-        let ([rows, cols], (peaks, spare)) = (&self.axes, peaks.split_at_mut(self.axes[0].points * pixels));
-        let (largest, spare) = spare.split_at_mut(pixels);
-        let (least, window) = spare.split_at_mut(pixels);
-        let across = cols.left(strip.first[1]).min(strip.tiles.len() * cols.span);
-        tenzr_simd::vectorized(
-            #[inline(always)]
-            || {
-                #[inline(always)]
-                fn maxima(to: &mut [u32], from: &[u32], count: usize, step: usize) {
-                    to.copy_from_slice(&from[..to.len()]);
-                    for i in 1..count {
-                        to.iter_mut().zip(&from[i * step..]).for_each(|(to, &x)| *to = x.max(*to));
-                    }
-                }
-                maxima(largest, peaks, rows.points, pixels);
-                // What each column is sure to give to a window, whichever rows that covers.
-                least.fill(u32::MAX);
-                for row in 0..rows.left(strip.first[0]).min(rows.span) {
-                    maxima(window, &peaks[row * pixels..], rows.reach, pixels);
-                    least.iter_mut().zip(&*window).for_each(|(least, &x)| *least = x.min(*least));
-                }
-                maxima(&mut window[..across], least, cols.reach, 1);
-            },
-        );
-        let is_uneven = move |&tile: &usize| {
-            let first = tile * cols.span;
-            let largest = largest[first..first + POINTS].iter().fold(0, |most, &x| x.max(most));
-            let enough = (f32::from_bits(largest) / MOST_CONTRAST).to_bits();
-            window[first..across.min(first + cols.span)].iter().any(|&x| x < enough)
-        };
-        (0..across.div_ceil(cols.span)).filter(is_uneven)
-    }
-
     /// Takes grids of coefficients, whose rows are `pitch` apart, to one row of the points. `lines` is the first row.
     ///
     /// # Safety
     /// The grids and the points must lie in their buffers.
     pub unsafe fn evaluate(&self, lines: Lines, ([rows, cols], pitch): ([usize; 2], isize), row: usize) {
-        let others: [_; POINTS - 2] = [1, 2, 3, 4].map(|i| (POWERS[row][i], i as isize * pitch));
+        let other = |i: usize| (POWERS[row][i], i as isize * pitch);
+        let others = [other(1), other(2), other(3), other(4)];
         let lines = match row {
             0 => lines,
             1..=4 => Lines { others: &others[..rows - 1], ..lines },

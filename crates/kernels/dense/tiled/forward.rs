@@ -8,9 +8,12 @@ use std::ops::Range;
 use tenzr_simd::pool;
 
 use super::filters::Filters;
-use super::kernels::{CHUNK, Lines, POINTS, Planes, Rows, UNROLLED, filter_plane, stands_out};
-use super::mending::{Doubts, LEAST};
+use super::guards::{LEAST, stands_out};
+use super::kernels::CHUNK;
+use super::mending::Doubts;
+use super::planes::{Planes, Request, Rows, UNROLLED};
 use super::tiling::{Spectrum, Strip, Tiling, copy, floats};
+use super::transforms::{Lines, POINTS, filter_plane};
 use super::{Operands, part, try_each};
 use crate::OutOfMemory;
 use crate::copy::Side;
@@ -20,7 +23,7 @@ const MOST_DOUBTS: usize = 2;
 
 pub(super) struct Forward {
     filters: Filters,
-    requests: Vec<[isize; 2]>,
+    requests: Vec<Request>,
     weights: Vec<f32>,
     blocks: usize,
     /// The tasks that share a block's features. If there are several, all blocks are transformed first.
@@ -37,7 +40,12 @@ const BLOCK_TILES: usize = 112;
 const SUMS_BYTES: usize = 800 << 10;
 
 fn block_tiles(tiling: &Tiling) -> usize {
-    BLOCK_TILES * POINTS / tiling.axes[0].points
+    if tiling.transforms { BLOCK_TILES * POINTS / tiling.axes[0].points } else { 2 * BLOCK_TILES }
+}
+
+/// With no transform, the taps add up at once.
+fn sum_planes(tiling: &Tiling) -> usize {
+    if tiling.transforms { tiling.points } else { 1 }
 }
 
 impl Forward {
@@ -46,17 +54,22 @@ impl Forward {
         let (lanes, tiles) = (tiling.routines.panel as f32 / 2.0, tiling.tiles as f32);
         let [inputs, outputs] = [tiling.channels, tiling.features].map(|n| tiling.padded(n) as f32 / lanes);
         let filters = tiling.channels as f32 * outputs * Filters::live_share(tiling);
-        let transforms = 1.8 * filters * tiling.tiles.div_ceil(block_tiles(tiling)) as f32;
-        let per_point =
-            0.55 * tiles.max(4.0) * filters + tiles * (5.0 * (inputs + outputs) + 8.0) + transforms;
-        6000.0 + tiling.points as f32 * per_point
+        let (blocks, w) = (tiling.tiles.div_ceil(block_tiles(tiling)) as f32, &tiling.w);
+        // With few tiles, there is no time to wait for memory.
+        let loading = blocks * Filters::copying(tiling) + w.size() as f32 * 4.0 / tiles.max(4.0);
+        let (points, sums) = (tiling.points as f32, 0.52 * tiles.max(4.0) * (filters + 3.0 * outputs));
+        let transforms = match tiling.transforms {
+            true => points * (tiles * (5.0 * (inputs + outputs) + 8.0) + 1.3 * filters * blocks),
+            false => tiles * (4.0 * points * inputs + 6.0 * outputs),
+        };
+        6000.0 + points * sums + transforms + loading
     }
 
     pub fn new(tiling: &Tiling, threads: usize) -> Forward {
         let panel = tiling.routines.panel;
         let panels = tiling.features.div_ceil(panel);
-        let (filters, mut blocks) =
-            (Filters::new(tiling, CHUNK.min(tiling.channels)), tiling.tiles.div_ceil(block_tiles(tiling)));
+        let filters = Filters::new(tiling, CHUNK.min(tiling.channels));
+        let mut blocks = tiling.tiles.div_ceil(block_tiles(tiling));
         let mut shares = 1;
         if blocks >= threads {
             blocks = blocks.next_multiple_of(threads).min(tiling.tiles);
@@ -64,7 +77,7 @@ impl Forward {
             shares = (2 * threads).div_ceil(blocks).min(panels);
             blocks = blocks.max((threads / shares).min(tiling.tiles.div_ceil(12)));
         }
-        let sums = tiling.points * tiling.tiles.div_ceil(blocks) * panel * 4;
+        let sums = sum_planes(tiling) * tiling.tiles.div_ceil(blocks) * panel * 4;
         let abreast = (SUMS_BYTES / sums).clamp(1, panels.div_ceil(shares));
         let weights = tiling.weights(tiling.axes.map(|axis| axis.span));
         let requests = filters.requests(filters.chunk.div_ceil(UNROLLED));
@@ -80,7 +93,8 @@ impl Forward {
         doubts: &Doubts,
     ) -> Result<(), OutOfMemory> {
         let (all, panels) = (0..tiling.tiles, 0..tiling.features.div_ceil(tiling.routines.panel));
-        let spectrum = |tiles: &Range<usize>| tiling.spectrum([tiles.len(), tiling.channels, CHUNK]);
+        let spectrum =
+            |tiles: &Range<usize>| tiling.spectrum([tiles.len(), tiling.channels, CHUNK], tiling.points);
         if self.shares == 1 {
             return try_each(self.blocks, doubts, |block| {
                 let tiles = part(&all, block, self.blocks);
@@ -116,7 +130,8 @@ impl Forward {
         doubts: &Doubts,
     ) -> Result<(), OutOfMemory> {
         let (filters, panel, [rows, cols]) = (&self.filters, tiling.routines.panel, &tiling.axes);
-        let (sums, _room) = tiling.spectrum([tiles.len(), self.abreast * panel, panel])?;
+        let (sums, _room) =
+            tiling.spectrum([tiles.len(), self.abreast * panel, panel], sum_planes(tiling))?;
         let plane = filter_plane(panel);
         let results = rows.span * tiling.longest() * cols.span * self.abreast * panel;
         let scratch = floats(results.max(filters.len + POINTS * plane))?;
@@ -124,13 +139,15 @@ impl Forward {
         let (points, shared) = (block.wrapping_add(filters.len), Rows::new(tiles.len()));
         let mut scales = vec![0.0; tiling.longest() * panel];
         // The products ask for the next block of the kernel, and in their spare time for these.
-        let (mut later, mut requests, lines) = (Vec::new(), Vec::new(), filters.chunk.div_ceil(UNROLLED));
+        let (mut later, mut requests, lines) =
+            (Vec::new(), self.requests.clone(), filters.chunk.div_ceil(UNROLLED));
         if self.shares == 1 {
             tiling.request((operands.out, false), [tiles.clone(), 0..tiling.features], lines, &mut later);
             let next = tiles.end..tiling.tiles.min(tiles.end + tiles.len());
             tiling.request((operands.x, true), [next, 0..tiling.x.shape[1]], lines, &mut later);
         }
-        let mut later = later.into_iter();
+        requests.resize(tiling.points * shared.tiles, [0; 2]);
+        let (mut later, mut spent) = (later.into_iter(), 0..0);
         for first in panels.clone().step_by(self.abreast) {
             let group = first..panels.end.min(first + self.abreast);
             for (chunk, index) in
@@ -144,10 +161,11 @@ impl Forward {
                 };
                 let ahead = operands.kernel.wrapping_offset(filters.place(next.0, next.1 * panel));
                 let slots = filters.live[chunk].iter().product::<usize>() * shared.tiles;
-                requests.clear();
-                requests.extend(self.requests.iter().map(|&[at, step]| (ahead.wrapping_offset(at), step)));
-                requests.extend(later.by_ref().take(slots.saturating_sub(requests.len())));
-                requests.resize(slots, (block, 0));
+                requests[spent].fill([0; 2]);
+                spent = self.requests.len().min(slots)..slots.min(self.requests.len() + later.len());
+                for (request, [at, step]) in requests[spent.clone()].iter_mut().zip(&mut later) {
+                    *request = [at.wrapping_sub(ahead.addr() as isize / 4), step];
+                }
                 let pace = shared.pace(depth, tiles.len() * CHUNK);
                 let features = [index * panel, panel.min(tiling.features - index * panel)];
                 // SAFETY: the scratch has room for a block and a row of its points, and `sums` for the group.
@@ -155,29 +173,41 @@ impl Forward {
                     filters.load(operands.kernel, chunk, features, block);
                     let [down, across] = filters.live[chunk];
                     for row in 0..down {
-                        let taps = Lines {
-                            from: block.add(filters.origin),
-                            to: points,
-                            along: [filters.steps[1], plane as isize],
-                            count: depth,
-                            steps: [filters.steps[2], panel as isize],
-                            len: panel,
-                            others: &[],
-                        };
-                        tiling.evaluate(taps, ([rows.reach, cols.reach], filters.steps[0]), row);
-                        let point = row * POINTS;
-                        (tiling.routines.multiply)(&Planes {
-                            a: inputs.at(chunk, point, slot),
+                        let point = row * cols.points;
+                        let a = inputs.at(chunk, point, slot);
+                        let mut planes = Planes {
+                            a,
                             b: points,
                             out: sums.at(index - first, point, 0),
                             points: across,
-                            planes: [inputs.plane, plane, sums.plane],
+                            planes: [inputs.plane, plane, sums.plane].map(|step| step as isize),
+                            b_step: panel as isize,
                             rows: shared,
                             depth,
                             add: chunk > 0,
-                            ahead: (inputs.at(chunk, point + 1, slot), pace),
-                            requests: requests[row * across * shared.tiles..].as_ptr(),
-                        });
+                            ahead: (a.wrapping_add(inputs.plane), pace),
+                            requests: (ahead, requests[row * across * shared.tiles..].as_ptr()),
+                        };
+                        let (taps, [row_step, col_step, b_step]) = (block.add(filters.origin), filters.steps);
+                        if tiling.transforms {
+                            let (along, steps) = ([col_step, plane as isize], [b_step, panel as isize]);
+                            let lines = Lines {
+                                from: taps,
+                                to: points,
+                                along,
+                                count: depth,
+                                steps,
+                                len: panel,
+                                others: &[],
+                            };
+                            tiling.evaluate(lines, ([rows.reach, cols.reach], row_step), row);
+                        } else {
+                            let (b, out) =
+                                (taps.offset(row as isize * row_step), sums.at(index - first, 0, 0));
+                            let (steps, add) = ([inputs.plane as isize, col_step, 0], chunk + row > 0);
+                            planes = Planes { b, out, planes: steps, b_step, add, ..planes };
+                        }
+                        (tiling.routines.multiply)(&planes);
                     }
                 }
             }
@@ -213,6 +243,11 @@ impl Forward {
         unsafe {
             for (index, feature) in panels.clone().map(|index| index * panel).enumerate() {
                 let (to, spans) = (staged.add(index * panel), [rows.span, cols.span]);
+                if !tiling.transforms {
+                    let tiles = Side { len: pixels, from: panel as isize, to: steps[1] };
+                    copy(sums.at(index, 0, 0), to, [tiles, Side { len: panel, from: 1, to: 1 }]);
+                    continue;
+                }
                 tiling.combine(
                     (sums.at(index, 0, 0), sums.plane),
                     (to, steps),
