@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from test_products import LAYOUTS, SEED, spread, whole, windows
+from test_products import LAYOUTS, SEED, convolution, run_all, spread, whole, windows
 
 import tenzr
 from tenzr import plax
@@ -95,8 +95,16 @@ def random_case(rng):
     strides, dilation = (1, 1), pair(1, 1, 1, 2)
     if rng.random() < 0.2:
         size, strides, dilation = pair(6, 7, 8), (2, 2), (1, 1)
+    elif rng.random() < 0.2:
+        size, dilation = pair(1, 6, 7, 11), (1, 1)
+    elif rng.random() < 0.2:
+        strides, dilation = pair(2, 2, 3), (1, 1)
     (inputs, outputs), padding = pair(30, 32, 45, 70), [pair(-1, 0, 1, 1, 2) for _ in range(2)]
-    x_shape = int(rng.integers(1, 4)), inputs // strides[0] ** 2, *(n * strides[0] for n in pair(13, 16, 27))
+    x_shape = (
+        int(rng.integers(1, 4)),
+        inputs // (1 + 3 * (size[0] * strides[0] > 11)),
+        *(n * strides[0] for n in pair(15, 16, 27)),
+    )
     return Case(x_shape, (outputs, x_shape[1], *size), LAYOUTS[rng.integers(4)], strides, padding, dilation)
 
 
@@ -161,6 +169,16 @@ def test_exact_products_give_exact_sums(case, rng):
 @pytest.mark.parametrize("scales", [(5e37, 1e-3, 1e-4), (1e-3, 5e37, 1e-3), (1e18, 1e18, 1e18), (1e-17,) * 3])
 def test_the_range_is_that_of_direct_sums(case, rng, scales):
     case.check(*(x * np.float32(scale) for x, scale in zip(case.draw(rng), scales, strict=True)))
+
+
+@pytest.mark.parametrize("layouts", LAYOUTS, ids=lambda layouts: layouts[0])
+def test_small_images_with_large_kernels(rng, layouts):
+    """Their tiles are single results, with no transforms."""
+    for size, features in [((3, 3), 210), ((1, 1), 1900)]:
+        case = Case((1, 100, 13, 11), (features, 100, *size), layouts, (2, 2))
+        x, w, y = (whole(rng, shape) for shape in case.shapes)
+        x[0, 2, 1, 1] = np.inf
+        case.check(x, w, y, units=0)
 
 
 def test_lines(rng):
@@ -229,3 +247,16 @@ def test_an_epilogue_sees_each_result_once(rng, layouts, size, stride):
         np.testing.assert_array_equal(
             fused(given, w, bias, other), np.maximum(np.asarray(conv(given, w)) + bias + other, 0)
         )
+
+
+def test_one_channel_with_few_taps(rng):
+    def case(layouts):
+        size, dilation, *padding = (
+            [int(n) for n in rng.choice(c, 2)] for c in ([1, 2, 3, 5], [1, 1, 2], *[[-1, 0, 3]] * 2)
+        )
+        shapes = (int(rng.integers(1, 4)), 1, 13, 21), (1, 1, *size)
+        return convolution(
+            rng, *shapes, layouts, (1, 1), padding, (1, 1), dilation, poison=rng.random() < 0.3
+        )
+
+    run_all([case(layouts) for layouts in LAYOUTS * 3])

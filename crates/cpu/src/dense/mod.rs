@@ -7,6 +7,7 @@ mod outline;
 mod producers;
 mod product;
 mod rewrite;
+mod taps;
 mod views;
 
 use anyhow::Result;

@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::outline::copy_node;
 use super::product::is_worthwhile;
+use super::taps;
 use tenzr_eval::dense::sum_dtype;
 use tenzr_ir::{Binary, DType, Graph, Monoid, Node, Op, Value};
 
@@ -49,6 +50,9 @@ pub fn products(graph: Graph) -> Result<Graph> {
     let rewrite = |node: &Node| -> Option<Rewrite> {
         if is_worthwhile(&graph, node) && graph.ty(node.result()).dtype.bits() < 32 {
             return Some(widen);
+        }
+        if taps::are_few(&graph, node) {
+            return Some(taps::spell_out);
         }
         has_short_rows(&graph, node).then_some(spell_out)
     };
