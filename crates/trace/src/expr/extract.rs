@@ -57,7 +57,7 @@ enum Slot {
     Inner(u32),
 }
 
-struct Walk<F> {
+struct Extractor<F> {
     cut: F,
     slots: FxHashMap<usize, Slot>,
     captures: Vec<Expr>,
@@ -78,7 +78,7 @@ fn alias(source: &Source) -> Option<Expr> {
     }
 }
 
-impl<F: FnMut(&Expr, &Source) -> Cut> Walk<F> {
+impl<F: FnMut(&Expr, &Source) -> Cut> Extractor<F> {
     fn visit(&mut self, roots: &[Expr]) -> Result<()> {
         let mut stack: Vec<(Expr, Option<Source>)> =
             roots.iter().rev().map(|root| (root.clone(), None)).collect();
@@ -149,10 +149,11 @@ pub fn extract(
     cut: impl FnMut(&Expr, &Source) -> Cut,
 ) -> Result<Extraction> {
     let slots = params.iter().zip(0..).map(|(param, i)| (param.id(), Slot::Inner(i))).collect();
-    let mut walk = Walk { cut, slots, captures: Vec::new(), order: Vec::new(), values: params.len() as u32 };
+    let mut walk =
+        Extractor { cut, slots, captures: Vec::new(), order: Vec::new(), values: params.len() as u32 };
     walk.visit(effects)?;
     walk.visit(outputs)?;
-    let Walk { slots, captures, order, .. } = walk;
+    let Extractor { slots, captures, order, .. } = walk;
     let value = |expr: &Expr| match slots[&expr.id()] {
         Slot::Capture(i) => Value(i),
         Slot::Inner(i) => Value(captures.len() as u32 + i),

@@ -8,7 +8,7 @@ use super::contents::{entries, is_container};
 use super::open::referents;
 use super::origin::{Origin, is_own_module};
 use super::step::{Test, attributes};
-use super::walk::{Walk, parts};
+use super::walk::{Explorer, parts};
 use crate::py::jit::function::Jitted;
 use crate::py::jit::key::derives_from;
 use crate::py::tree::Objects;
@@ -28,7 +28,7 @@ pub fn held_by<'py>(cache: &Bound<'py, PyAny>) -> PyResult<Objects<'py>> {
     Ok(all)
 }
 
-impl Walk {
+impl Explorer {
     /// Guards what the caches hold, now that the trace has filled them.
     pub fn open_caches(&mut self, py: Python<'_>) -> PyResult<()> {
         while let Some(step) = self.caches.pop().filter(|_| !self.is_light) {

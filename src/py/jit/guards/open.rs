@@ -12,7 +12,7 @@ use super::origin::{Origin, is_native, is_own_module, modules};
 use super::reads::Reflection;
 use super::step::{Held, Load, Test, attributes, is_dunder, pickled, values_of};
 use super::streams::{generator_state, iterator_state};
-use super::walk::{Attribute, Rest, Visit, Walk, Way, parts};
+use super::walk::{Attribute, Explorer, Rest, Visit, Way, parts};
 use crate::py::array::Array;
 use crate::py::error::Raised;
 use crate::py::jit::function::{BoundJitted, Jitted};
@@ -81,7 +81,7 @@ pub(super) fn referents<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, P
     Ok(value.py().import("gc")?.call_method1("get_referents", (value,))?.cast_into()?)
 }
 
-impl Walk {
+impl Explorer {
     /// Guards what C code may read of a value, and offers its attributes to Python code. With `by_name`,
     /// the next use is known to be of an attribute.
     pub fn open(&mut self, py: Python<'_>, step: usize, by_name: bool) -> PyResult<()> {

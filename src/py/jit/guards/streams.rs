@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCFunction;
 
 use super::step::pickled;
-use super::walk::Walk;
+use super::walk::Explorer;
 use super::watch::Changed;
 use crate::py::jit::key::derives_from;
 
@@ -45,7 +45,7 @@ pub fn iterator_state(iterator: &Bound<'_, PyAny>) -> Option<String> {
     Some(iterator.call_method0(intern!(iterator.py(), "__length_hint__")).ok()?.to_string())
 }
 
-impl Walk {
+impl Explorer {
     /// Looks whether a random generator has been drawn from.
     pub fn note_draws(&mut self, py: Python<'_>) {
         let has_moved = |(step, state): &&(usize, Py<PyAny>)| {

@@ -77,7 +77,7 @@ pub enum Visit {
 }
 
 #[derive(Default)]
-pub struct Walk {
+pub struct Explorer {
     pub steps: Vec<Step>,
     /// Whether the guards only have to show what the trace itself changes. Nothing large is looked into then.
     pub is_light: bool,
@@ -137,7 +137,7 @@ fn has_state(function: &Bound<'_, PyFunction>) -> bool {
     getters.iter().any(|get| unsafe { !get(function.as_ptr()).is_null() })
 }
 
-impl Walk {
+impl Explorer {
     pub fn object<'py>(&self, py: Python<'py>, step: usize) -> Bound<'py, PyAny> {
         self.objects[step].as_ref().expect("only steps that found a value are followed").bind(py).clone()
     }

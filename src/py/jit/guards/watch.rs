@@ -15,7 +15,7 @@ use super::origin::Origin;
 use super::outside::{self, Read};
 use super::reads::{Reads, Reflection};
 use super::step::{Held, Load, Names, Test, node_of};
-use super::walk::{Walk, parts};
+use super::walk::{Explorer, parts};
 use crate::expr::{Expr, scope};
 use crate::ir::Tensor;
 use crate::py::error::Raised;
@@ -65,7 +65,7 @@ pub struct Watched {
 #[derive(Default)]
 struct Recorder {
     /// It is taken out while in use, so that a panic leaves none.
-    walk: Cell<Option<Box<Walk>>>,
+    walk: Cell<Option<Box<Explorer>>>,
     is_for_jit: bool,
     failure: RefCell<Option<PyErr>>,
     /// The cached traces that have been replayed, by id.
@@ -79,7 +79,7 @@ struct Recorder {
 }
 
 impl Recorder {
-    fn update<R>(&self, work: impl FnOnce(&mut Walk) -> PyResult<R>) -> Option<R> {
+    fn update<R>(&self, work: impl FnOnce(&mut Explorer) -> PyResult<R>) -> Option<R> {
         let mut walk = self.walk.take()?;
         let result = work(&mut walk).map_err(|error| self.failure.replace(Some(error))).ok()?;
         if std::mem::take(&mut walk.may_read_outside) && !Python::attach(outside::start_profiling) {
@@ -89,7 +89,7 @@ impl Recorder {
         Some(result)
     }
 
-    fn take(&self) -> PyResult<Box<Walk>> {
+    fn take(&self) -> PyResult<Box<Explorer>> {
         let failure =
             || self.failure.take().unwrap_or_else(|| PyRuntimeError::new_err("jit lost track of a trace"));
         self.walk.take().ok_or_else(failure)
@@ -172,9 +172,9 @@ impl Listener for Broadcast {
 }
 
 impl Roots<'_, '_> {
-    fn start(&self) -> PyResult<Box<Walk>> {
+    fn start(&self) -> PyResult<Box<Explorer>> {
         let py = self.py;
-        let mut walk = Box::<Walk>::default();
+        let mut walk = Box::<Explorer>::default();
         walk.is_light = self.function.is_none();
         walk.arguments = self.arguments.iter().map(|argument| argument.clone().unbind()).collect();
         if let Some(receiver) = self.receiver {
@@ -300,7 +300,7 @@ type ArraysByNode = FxHashMap<usize, (usize, Expr)>;
 /// Takes the guards and the arrays out of a finished walk.
 fn seal(
     py: Python<'_>,
-    walk: &mut Walk,
+    walk: &mut Explorer,
     forced: &FxHashMap<usize, Expr>,
 ) -> PyResult<(Guards, ArraysByNode)> {
     walk.open_caches(py)?;

@@ -9,7 +9,7 @@ mod window;
 use anyhow::Result;
 
 pub use self::plan::{Index, IndexMode, Outside, nonzero};
-use self::plan::{Plan, Position, safe_index};
+use self::plan::{Position, Subscript, safe_index};
 use self::window::{Span, Window};
 use super::reduce::monoid_for;
 use super::*;
@@ -28,7 +28,7 @@ fn default_fill(dtype: DType) -> Scalar {
 
 /// `x[index]`. `fill` is the value of reads out of range in the mode `Fill`.
 pub fn get(x: &Expr, index: &[Index], mode: IndexMode, fill: Option<&Expr>) -> Result<Expr> {
-    let Plan { window, view, arrays, shape } = Plan::new(x.shape(), index, mode)?;
+    let Subscript { window, view, arrays, shape } = Subscript::new(x.shape(), index, mode)?;
     let view = reshape(&window.read(x)?, &view)?;
     let Some(arrays) = arrays else { return Ok(view) };
     let gathered = match view.ty().size() {
@@ -78,7 +78,7 @@ pub fn update(
     combine: Option<Monoid>,
     mode: IndexMode,
 ) -> Result<Expr> {
-    let Plan { window, view, arrays, shape } = Plan::new(x.shape(), index, mode)?;
+    let Subscript { window, view, arrays, shape } = Subscript::new(x.shape(), index, mode)?;
     let values = spread_values(&update_values(x, values, combine)?, &shape)?;
     if shape.contains(&0) || x.ty().size() == 0 {
         return Ok(x.clone());

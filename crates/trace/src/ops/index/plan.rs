@@ -189,7 +189,7 @@ pub(super) struct Arrays {
 }
 
 /// What an index selects.
-pub(super) struct Plan {
+pub(super) struct Subscript {
     pub window: Window,
     /// The window's shape without the axes of scalar indices, and with the new axes.
     pub view: Shape,
@@ -295,8 +295,8 @@ impl Planner<'_> {
     }
 }
 
-impl Plan {
-    pub fn new(shape: &[usize], index: &[Index], mode: IndexMode) -> Result<Plan> {
+impl Subscript {
+    pub fn new(shape: &[usize], index: &[Index], mode: IndexMode) -> Result<Subscript> {
         let index = simplified(index);
         let (rank, addressed) = (shape.len(), index.iter().map(Index::rank).sum::<usize>());
         require!(
@@ -336,7 +336,7 @@ impl Plan {
         let Planner { spans, view, axes, indices, valid, .. } = planner;
         let window = Window(spans);
         if indices.is_empty() {
-            return Ok(Plan { window, shape: view.clone(), view, arrays: None });
+            return Ok(Subscript { window, shape: view.clone(), view, arrays: None });
         }
         let shapes: SmallVec<[&[usize]; 4]> = indices.iter().map(Expr::shape).collect();
         let common = broadcast_shapes("index arrays", &shapes).map_err(|cause| error!(Index, "{cause}"))?;
@@ -351,6 +351,6 @@ impl Plan {
             indices: indices.iter().map(|array| broadcast_to(array, &common)).collect::<Result<_>>()?,
             valid: valid.map(|valid| broadcast_to(&valid, &common)).transpose()?,
         };
-        Ok(Plan { window, view, arrays: Some(arrays), shape })
+        Ok(Subscript { window, view, arrays: Some(arrays), shape })
     }
 }
