@@ -9,10 +9,17 @@ use tenzr_simd::pool;
 /// Work that costs less than four of these stays on one thread, and so in its cache.
 const TASK_COST: usize = 1 << 17;
 
+/// A task has at most so many of those, since a run stops only between two.
+const LONGEST: usize = 1 << 11;
+
 /// How many of `count` items, of `cost` each, make one task.
 pub fn batch(count: usize, cost: usize) -> usize {
     let affordable = count.saturating_mul(cost) / TASK_COST;
-    if affordable < 4 { count.max(1) } else { count.div_ceil(affordable.min(8 * pool::threads())) }
+    if affordable < 4 {
+        count.max(1)
+    } else {
+        count.div_ceil(affordable.min(8 * pool::threads()).max(affordable / LONGEST))
+    }
 }
 
 /// Calls `task` on ranges that together cover `0..count`.

@@ -30,6 +30,9 @@ const MOST_ROW_BYTES: usize = 4 << 20;
 const SHARED_CYCLES: usize = 6_000;
 const TASK_CYCLES: usize = 8_000;
 
+/// The most work of a task, since a run stops only between two.
+const LONGEST_CYCLES: usize = 1 << 26;
+
 struct Group {
     layouts: Vec<Layout>,
     rows: usize,
@@ -109,8 +112,8 @@ impl Group {
         // With a fold across rows, each task has its own results. They must be few, and yet keep sums short.
         let most = match self.shared_folds(buffers).map(|(nest, sink)| depth(nest, sink)).min() {
             Some(depth) => (depth / 256).clamp(4, 64).max((depth / 1024).min(1024)),
-            None if pool::threads() == 1 => 1,
-            None => 8 * pool::threads(),
+            None if pool::threads() == 1 => (cycles / LONGEST_CYCLES).max(1),
+            None => (cycles / LONGEST_CYCLES).max(8 * pool::threads()),
         };
         let least = if cycles >= SHARED_CYCLES { 2 } else { 1 };
         let tasks = (cycles / TASK_CYCLES).max(least).min(most);

@@ -50,6 +50,8 @@ struct Job<'a> {
     /// The number of shares into which the tasks are split.
     shares: usize,
     mode: FloatMode,
+    /// Set once a task has panicked or the caller is to stop, so that long tasks end at their next poll.
+    cancelled: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
@@ -191,8 +193,14 @@ impl Pool {
     fn run(&self, tasks: usize, task: &(dyn Fn(usize) + Sync)) -> Option<Box<dyn Any + Send>> {
         let (state, slot) = &self.state.0;
         let seats = &self.seats[..self.seats.len().min(tasks)];
-        let job =
-            Job { task, tasks, shares: seats.len(), mode: FloatMode::current(), panic: Mutex::new(None) };
+        let job = Job {
+            task,
+            tasks,
+            shares: seats.len(),
+            mode: FloatMode::current(),
+            cancelled: AtomicBool::new(false),
+            panic: Mutex::new(None),
+        };
         seats.iter().for_each(|seat| seat.taken.0.store(0, Relaxed));
         slot.store(std::ptr::from_ref(&job).cast_mut().cast(), Relaxed);
         state.fetch_add(JOB | OPEN, SeqCst);
@@ -201,7 +209,9 @@ impl Pool {
         }
         self.work(&job, 0);
         state.fetch_and(!OPEN, AcqRel);
-        wait(Duration::MAX, || state.load(Acquire) & INSIDE == 0);
+        while !wait(PATIENCE, || state.load(Acquire) & INSIDE == 0) {
+            job.cancelled.fetch_or(interrupt::is_due(), Relaxed);
+        }
         job.panic.into_inner().ok().flatten()
     }
 
@@ -223,6 +233,7 @@ impl Pool {
             && let Ok(mut first) = job.panic.lock()
         {
             first.get_or_insert(panic);
+            job.cancelled.store(true, Relaxed);
             // The other threads then find every share taken.
             self.seats[..job.shares].iter().for_each(|seat| seat.taken.0.store(job.tasks, Relaxed));
         }
@@ -249,7 +260,7 @@ impl Pool {
                 // SAFETY: the job outlives every worker that joined it while it was open.
                 let job = unsafe { &*slot.load(Relaxed) };
                 job.mode.set();
-                self.work(job, index);
+                interrupt::watch(&|| job.cancelled.load(Relaxed), || self.work(job, index));
                 state.fetch_sub(1, Release);
             }
         }

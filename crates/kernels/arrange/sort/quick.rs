@@ -11,6 +11,9 @@ use crate::key::Word;
 /// Shorter slices are not split among threads.
 const PARALLEL_LEN: usize = 1 << 13;
 
+/// Longer ones are split even for one thread, since a run stops only between two parts.
+const LONGEST: usize = 1 << 22;
+
 macro_rules! entry_points {
     ($ty:ty, $sort:ident, $partition:ident, $avx512:ident, $avx2:ident) => {
         pub fn $sort(words: &mut [$ty]) {
@@ -57,10 +60,13 @@ pub fn sample<W: Word, const N: usize>(words: &[W]) -> [W; N] {
 
 /// Sorts on all threads: rounds of partitioning make parts for them to share.
 pub fn sort_parallel<W: Word>(words: &mut [W]) {
-    if words.len() < PARALLEL_LEN || pool::threads() == 1 {
+    if words.len() < PARALLEL_LEN || (pool::threads() == 1 && words.len() <= LONGEST) {
         return W::sort(words);
     }
-    let rounds = (8 * pool::threads()).ilog2().min((words.len() / PARALLEL_LEN).ilog2() + 1);
+    let rounds = (8 * pool::threads())
+        .max(words.len() / LONGEST)
+        .ilog2()
+        .min((words.len() / PARALLEL_LEN).ilog2() + 1);
     let mut parts = vec![(words, 0)];
     for _ in 0..rounds {
         pool::for_chunks(&mut parts, 1, |_, part| {

@@ -217,6 +217,7 @@ impl Sweep {
                     let terms = depth * part / parts..depth * (part + 1) / parts;
                     choose(&mut at, 0, job % units);
                     for term in terms.clone() {
+                        tenzr_simd::interrupt::poll();
                         choose(&mut at, 1, term);
                         for reuse in 0..reuses {
                             choose(&mut at, 2, reuse);

@@ -66,7 +66,10 @@ impl Runner for Attention {
             let (entry, share) = (task / self.shares, task % self.shares);
             let mut blocks =
                 (entry * self.together..(entry + 1) * self.together).skip(share).step_by(self.shares);
-            if let Err(error) = blocks.try_for_each(|index| call.rows(index, share)) {
+            if let Err(error) = blocks.try_for_each(|index| {
+                tenzr_simd::interrupt::poll();
+                call.rows(index, share)
+            }) {
                 let _ = failure.set(error);
             }
         });
