@@ -239,14 +239,17 @@ def test_an_epilogue_sees_each_result_once(rng, layouts, size, stride):
         for order, n in zip(layouts, (53, size), strict=False)
     )
     conv = tenzr.jit(lambda x, w: plax.conv_general_dilated(x, w, (stride,) * 2, "SAME", None, None, layouts))
-    bias = rng.standard_normal([40 if a == "C" else 1 for a in layouts[2]], np.float32)
+    bias, var = rng.random([2] + [40 if a == "C" else 1 for a in layouts[2]], np.float32)
     other = rng.standard_normal(conv(x, w).shape, np.float32)
-    fused = tenzr.jit(lambda x, w, bias, other: tenzr.nn.relu(conv(x, w) + bias + other))
+
+    def norm(xp, y, bias, var, other):
+        return xp.maximum(y * (1 / xp.sqrt(var + 1)) + bias + other, 0)
+
+    fused = tenzr.jit(lambda x, w, *rest: norm(tenzr.numpy, conv(x, w), *rest))
     x[1, 7, 7, 7], x[2, 20, 30, 0] = 1e9, np.nan
     for given in (x, x * (np.arange(53 * 53 * 40).reshape(x.shape[1:]) % 4000 < 2000)):
-        np.testing.assert_array_equal(
-            fused(given, w, bias, other), np.maximum(np.asarray(conv(given, w)) + bias + other, 0)
-        )
+        expected = norm(np, np.asarray(conv(given, w)), bias, var, other)
+        np.testing.assert_allclose(fused(given, w, bias, var, other), expected, 1e-6, 1e-5)
 
 
 def test_one_channel_with_few_taps(rng):

@@ -92,9 +92,26 @@ impl Bound<'_> {
     /// # Safety
     /// The buffers must still be alive, and no other thread may use these points of the outputs.
     pub unsafe fn run(&self, start: usize, [rows, pitch, len]: [usize; 3]) {
-        let BoxKernel { kernel, ports, dims, .. } = self.kernel;
         assert!(rows > 0 && start + (rows - 1) * pitch + len <= self.kernel.size(), "the points must exist");
-        let [rows, len] = if pitch == len { [1, rows * len] } else { [rows, len] };
+        // SAFETY: as for the caller; the parts of a run are its points.
+        let run = |start, sides| unsafe { self.run_rows(start, sides) };
+        if rows > 1 && pitch != len {
+            return run(start, [rows, pitch, len]);
+        }
+        // The whole rows of the nest within one long run go together.
+        let (width, end) = (self.kernel.dims[self.kernel.dims.len() - 1], start + rows * len);
+        let first = start.next_multiple_of(width).min(end);
+        let last = end - (end - first) % width;
+        let middle = (first, [(last - first) / width, width, width]);
+        let parts = [(start, [1, 0, first - start]), middle, (last, [1, 0, end - last])];
+        parts
+            .into_iter()
+            .filter(|(_, [rows, _, len])| rows * len > 0)
+            .for_each(|(start, sides)| run(start, sides));
+    }
+
+    unsafe fn run_rows(&self, start: usize, [rows, pitch, len]: [usize; 3]) {
+        let BoxKernel { kernel, ports, dims, .. } = self.kernel;
         let indices = |mut position: usize| {
             let mut indices = dims.clone();
             indices.iter_mut().rev().for_each(|n| (*n, position) = (position % *n, position / *n));

@@ -72,17 +72,19 @@ fn nests(body: &Graph) -> Option<(Vec<Buffer>, Vec<Nest>, usize)> {
 
 /// Joins each large product with the first fused region that reads it, if that is elementwise.
 pub fn join(graph: Graph) -> Graph {
-    let is_large = |node: &Node| {
+    let is_large = |graph: &Graph, node: &Node| {
         body_of(node, Kernel::Product).is_some() && graph.ty(node.result()).bytes() >= LEAST_BYTES
     };
-    if !graph.nodes().iter().any(is_large) {
+    if !graph.nodes().iter().any(|node| is_large(&graph, node)) {
         return graph;
     }
+    let graph = super::prelude::hoist(graph, is_large);
     let (users, mut joined, mut absorbed) =
         (Users::new(&graph), FxHashMap::default(), vec![false; graph.nodes().len()]);
     let mut verdicts = FxHashMap::default();
     // Of two products that a region reads, the later one takes it.
-    for (position, node) in graph.nodes().iter().enumerate().rev().filter(|(_, node)| is_large(node)) {
+    for (position, node) in graph.nodes().iter().enumerate().rev().filter(|(_, node)| is_large(&graph, node))
+    {
         let (raw, product) = (node.result(), body_of(node, Kernel::Product).expect("it is a product"));
         let Some(&first) = users.of(raw).first() else { continue };
         let Some(region) = graph.nodes().get(first).filter(|region| body_of(region, Kernel::Fused).is_some())

@@ -4,6 +4,7 @@ mod attention;
 mod computed;
 mod epilogue;
 mod outline;
+mod prelude;
 mod producers;
 mod product;
 mod rewrite;
