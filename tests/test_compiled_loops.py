@@ -1,5 +1,7 @@
 """Loops that are compiled to machine code, against the same steps run one by one from Python."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -296,3 +298,25 @@ def test_many_short_rows_are_scattered(width, rng):
     to, weights = rng.integers(-50, 50, 2000), rng.standard_normal((2000, *width))
     body = lambda x, row: (0.1 * x.at[to].add(weights * row[0]).at[to[::2]].max(weights[1::2]), x[0])
     agree(body, np.zeros((50, *width)), rng.standard_normal(70), tolerance=1e-12)
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (131, 9), (700, 32)])
+def test_thin_matrices_in_nested_loops(shape, rng):
+    x, other = rng.standard_normal((2, *shape)) / shape[0] ** 0.5
+
+    def f(xp, loop, x, other):
+        inner = lambda _, w: xp.tanh(x @ w) @ x + other[3] + (other @ w).sum()
+        outer = lambda _, w: xp.cos(loop(0, 5, inner, w) + x.T @ (x @ w))
+        return loop(0, 20, outer, xp.ones_like(x[0]))
+
+    by_hand = lambda start, stop, body, w: functools.reduce(lambda w, i: body(i, w), range(start, stop), w)
+    got = compiled(lambda *args: f(tnp, plax.fori_loop, *args), 0.1 * x, 0.01 * other)
+    np.testing.assert_allclose(got, f(np, by_hand, 0.1 * x, 0.01 * other), rtol=1e-11)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_tiny_system_with_many_sides(batch, rng):
+    body = lambda b, row: (tnp.linalg.solve(row[0] + 5 * np.eye(4), b) + 1, b.sum())
+    agree(
+        body, rng.standard_normal((*batch, 4, 11)), rng.standard_normal((70, *batch, 4, 4)), tolerance=1e-11
+    )

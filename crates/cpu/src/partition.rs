@@ -111,7 +111,8 @@ pub fn append(graph: &mut Graph, part: &Graph, inputs: impl IntoIterator<Item = 
 }
 
 fn cut(graph: Graph, in_loop: bool) -> Result<Graph> {
-    let mut graph = loops::forward_elements(loops::sink_masks(batch_rows(graph)?))?;
+    let graph = loops::transpose_matrices(batch_rows(graph)?);
+    let mut graph = loops::forward_elements(loops::sink_masks(graph))?;
     let is_control = |op: &Op| matches!(op, Op::Cond(_) | Op::While { .. } | Op::Scan(_));
     if graph.nodes().iter().any(|node| is_control(&node.op)) {
         graph = graph.map_nodes(|_, node| {

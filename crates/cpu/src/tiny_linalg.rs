@@ -39,12 +39,28 @@ fn is_tiny(x: &Expr) -> bool {
 
 fn rewrite(graph: &Graph, in_loop: bool) -> Result<Graph> {
     let rule = |op: &Op, inputs: Vec<Expr>| match *op {
-        Op::Linalg(routine) if in_loop && is_unrollable(op) && inputs.iter().all(is_tiny) => {
+        Op::Linalg(routine)
+            if in_loop
+                && is_unrollable(op)
+                && is_tiny(&inputs[0])
+                && inputs.iter().all(|x| x.ty().size() > 0) =>
+        {
             let a = entries(&inputs[0])?;
             match routine {
                 Linalg::Lu => lu(a),
+                Linalg::TriangularSolve { lower, unit_diagonal } if is_tiny(&inputs[1]) => {
+                    Ok(vec![assemble(&substitute(&a, entries(&inputs[1])?, lower, unit_diagonal)?)?])
+                }
+                // Many right-hand sides go a whole row at a time.
                 Linalg::TriangularSolve { lower, unit_diagonal } => {
-                    Ok(vec![substitute(&a, entries(&inputs[1])?, lower, unit_diagonal)?])
+                    let axis = inputs[1].shape().len() - 2;
+                    let spread = |x: &Expr| ops::reshape(x, &[x.shape(), &[1, 1]].concat());
+                    let a: Entries =
+                        a.iter().map(|row| row.iter().map(spread).collect()).collect::<Result<_>>()?;
+                    let row = |i: usize| Ok(vec![ops::slice_axis(&inputs[1], axis, i, i + 1, 1)?]);
+                    let rows =
+                        substitute(&a, (0..a.len()).map(row).collect::<Result<_>>()?, lower, unit_diagonal)?;
+                    Ok(vec![ops::concat(&rows.concat(), axis)?])
                 }
                 _ => Ok(vec![cholesky(a)?]),
             }
@@ -123,7 +139,7 @@ fn lu(mut rows: Entries) -> Result<Vec<Expr>> {
     Ok(vec![assemble(&rows)?, join(&order, &[m])?])
 }
 
-fn substitute(a: &Entries, mut x: Entries, lower: bool, unit_diagonal: bool) -> Result<Expr> {
+fn substitute(a: &Entries, mut x: Entries, lower: bool, unit_diagonal: bool) -> Result<Entries> {
     let n = a.len();
     let order: Vec<usize> = (0..n).map(|step| if lower { step } else { n - 1 - step }).collect();
     for column in 0..x[0].len() {
@@ -135,7 +151,7 @@ fn substitute(a: &Entries, mut x: Entries, lower: bool, unit_diagonal: bool) -> 
             x[i][column] = if unit_diagonal { rest } else { binary(Div, &rest, &a[i][i])? };
         }
     }
-    assemble(&x)
+    Ok(x)
 }
 
 fn cholesky(mut l: Entries) -> Result<Expr> {

@@ -119,7 +119,15 @@ impl Group {
         let tasks = (cycles / TASK_CYCLES).max(least).min(most);
         let tasks = if tasks > 8 { tasks.next_multiple_of(8) } else { 1 << tasks.ilog2() };
         let rounded = |rows: usize| if rows >= 64 { rows.next_multiple_of(16) } else { rows };
-        let task = rounded(self.rows.div_ceil(tasks));
+        // Rows may be single elements, of which a task should have whole vectors, but not at the price of its balance.
+        let share = self.rows.div_ceil(tasks);
+        let task = share.next_multiple_of(if share >= 256 {
+            16
+        } else if share >= 96 {
+            8
+        } else {
+            1
+        });
         if self.layouts.len() == 1 {
             return (task, task);
         }

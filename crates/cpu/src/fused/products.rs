@@ -17,6 +17,10 @@ const MANY_ROWS: usize = 64;
 /// Along rows of at most this length, generated code beats the product kernels.
 const SHORT_ROW: usize = 64;
 
+/// It does so too on this many rows of a matrix that stays in cache.
+const FEW_ROWS: usize = 32;
+const CACHED_BYTES: usize = 256 << 10;
+
 /// A matrix of this size leaves a core's cache between two passes.
 const LARGE_BYTES: usize = 1 << 20;
 
@@ -41,11 +45,14 @@ pub fn worth_expanding(graph: &Graph) -> Vec<bool> {
             _ => graph.ty(larger).bytes() >= LARGE_BYTES && !left.dtype.is_narrow_float(),
         };
         let has_short_rows = graph.ty(larger).shape.last() <= Some(&SHORT_ROW);
+        let has_few_rows = matches!(graph.ty(larger).shape[..], [..=FEW_ROWS, _])
+            && graph.ty(larger).bytes() <= CACHED_BYTES
+            && !left.dtype.is_narrow_float();
         match (m.min(n), m.max(n)) {
             (1, 1) => true,
             (1, _)
                 if graph.ty(larger).size() <= LITTLE_WORK
-                    || (batch == 1 && (saves_a_pass || has_short_rows)) =>
+                    || (batch == 1 && (saves_a_pass || has_short_rows || has_few_rows)) =>
             {
                 true
             }

@@ -13,6 +13,10 @@ const MOST_DEPTH: usize = 100;
 /// An axis of at most this length is written out, in a reduction or as the last of a loop.
 const SHORT: usize = 8;
 
+/// The most rows whose sum is written out, and the most elements that they may have in all.
+const STACKED: usize = 32;
+const CACHED: usize = 1 << 16;
+
 /// What is known of a value that is computed in place.
 #[derive(Clone, Copy)]
 struct Inlined {
@@ -110,8 +114,16 @@ pub fn storage(graph: &Graph, windows: &[Value]) -> Storage {
             Op::Reduce { axes, .. } => {
                 let length: usize = pick(&graph.ty(node.inputs[0]).shape, axes).iter().product();
                 let pairwise = own.compact && length <= 32 && graph.ty(node.result()).size() >= 256;
+                // A few long rows that lie in cache are best joined in registers.
+                let (shape, size) = (&graph.ty(node.inputs[0]).shape, graph.ty(node.result()).size());
+                let stacked = axes[..] == [0]
+                    && shape.len() == 2
+                    && length <= STACKED
+                    && (4 * length..=CACHED / length).contains(&size)
+                    && own.cost <= CHEAP;
                 (own.cost, own.terms) = (own.cost.saturating_mul(length), own.terms.saturating_mul(length));
-                unrolled[result] = (length <= SHORT || pairwise) && own.cost <= 400 && own.terms <= 64;
+                unrolled[result] =
+                    (length <= SHORT || pairwise || stacked) && own.cost <= 400 && own.terms <= 64;
                 stored[result] |= !unrolled[result];
             }
             _ => {}

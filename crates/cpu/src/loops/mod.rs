@@ -2,11 +2,12 @@
 //!
 //! `steps` emits control flow, addresses and checks, and `memory` keeps small arrays in registers. The arithmetic
 //! comes as the loop nests of fused regions: `nests` writes out those that are short, strided or masked, and calls
-//! tile code for the others. `calls` reaches every other kernel. `masks` and `recurrence` prepare the graph.
+//! tile code for the others. `calls` reaches every other kernel. `layout`, `masks` and `recurrence` prepare the graph.
 
 mod calls;
 mod formula;
 mod indexed;
+mod layout;
 mod masks;
 mod memory;
 mod narrow;
@@ -28,6 +29,7 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
 pub use indexed::is_written_out;
+pub use layout::transpose_matrices;
 pub use masks::sink_masks;
 pub use memory::{REGISTER_ELEMENTS, SCALAR_ELEMENTS};
 pub use recurrence::forward_elements;

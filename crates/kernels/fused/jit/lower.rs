@@ -142,7 +142,10 @@ impl Lowering<'_> {
             let pace = Pace::for_avx2(uops, &body, halves);
             // Only a short body needs more copies than its streams, to share the loop's own instructions.
             let is_short = body.len() <= SHORT_BODY && pace.streams <= 4;
-            return (if is_short { most } else { most.min(pace.streams.div_ceil(halves)) }, pace);
+            // A sum's error grows with the steps of the loop. A larger body gets shorter tiles instead.
+            let sums = body.len() <= 10 * SHORT_BODY && self.folds.iter().any(Option::is_some);
+            let needed = pace.streams.div_ceil(halves).max(if sums { 3 } else { 1 });
+            return (if is_short { most } else { most.min(needed) }, pace);
         }
         let [temporaries, masks] = pressure(uops, &body);
         let variables = halves * self.folds.iter().flatten().count();
