@@ -91,7 +91,9 @@ def test_transfers_reach_the_host_in_order():
 
 
 def test_transfers_that_cannot_be_made_say_why():
-    with pytest.raises(ValueError, match="give tenzr.compile its `send` and `receive`"):
+    with pytest.raises(
+        NotImplementedError, match="infeed at line 3.*give tenzr.compile its `send` and `receive`"
+    ):
         tenzr.compile(TRANSFERS)
     with pytest.raises(TypeError, match="needs a function as `receive`"):
         tenzr.compile(TRANSFERS, send=print)

@@ -21,7 +21,7 @@ pub struct Module {
     pub host: Option<Box<Transfers>>,
 }
 
-pub type Transfers = dyn Fn(Transfer, &[Type]) -> Result<HostFunction> + Send + Sync;
+pub type Transfers = dyn Fn(&Transfer, &[Type]) -> Result<HostFunction> + Send + Sync;
 
 impl Module {
     /// Reads StableHLO text or bytecode from any producer.
@@ -49,6 +49,9 @@ impl Module {
     fn import(&self, arguments: Option<&[Type]>) -> Result<Function> {
         let (parsed, arguments) = (self.parsed.clone(), arguments.map(<[Type]>::to_vec));
         let graph = runtime::interruptible(move || parsed.import(arguments.as_deref()))?.graph;
+        if self.host.is_none() {
+            Transfer::forbid(&graph)?;
+        }
         let graph = self.connected(&graph)?;
         let function = Function::new(&self.name, Closed { graph, captures: Vec::new() }, Options::default());
         Ok(Function { module: Some(self.bytes.clone()), ..function })
@@ -60,18 +63,17 @@ impl Module {
             return Ok(graph.clone());
         }
         let connected = graph.map_nodes(|_, node| {
-            match (Transfer::of(&node.op), &mut node.op, &self.host) {
+            match (Transfer::of(&node.op).cloned(), &mut node.op, &self.host) {
                 (Some(transfer), Op::Callback { function, results }, Some(host)) => {
-                    *function = Handle(Arc::new(host(transfer, results)?))
+                    *function = Handle(Arc::new(host(&transfer, results)?))
                 }
-                (Some(_), ..) => fail!(
-                    Value,
-                    "the module has an infeed, outfeed, send or recv; give tenzr.compile its `send` and `receive`"
-                ),
-                (_, Op::Callback { .. }, _) => fail!(Value, "the module calls back into the process that made it"),
-                (_, op, _) => {
-                    op.regions_mut().into_iter().try_for_each(|body| self.connected(body).map(|new| *body = new))?
+                (_, Op::Callback { .. }, _) => {
+                    fail!(Value, "the module calls back into the process that made it")
                 }
+                (_, op, _) => op
+                    .regions_mut()
+                    .into_iter()
+                    .try_for_each(|body| self.connected(body).map(|new| *body = new))?,
             }
             Ok(())
         });

@@ -50,11 +50,7 @@ impl Program {
     pub fn compile(module: &[u8], device: usize, unfused: bool) -> Result<Program> {
         tenzr_cpu::profile::stage("compile", || {
             let read = with_subnormals(|| Module::parse(module)?.import(None))?;
-            require!(
-                !read.graph.contains(&|op| Transfer::of(op).is_some()),
-                NotImplemented,
-                "infeed, outfeed, send and recv need a host, which `tenzr.compile` takes as `send` and `receive`"
-            );
+            Transfer::forbid(&read.graph)?;
             Program::from_graph(read.name, &read.graph, device, Options { donated: read.donated, unfused })
         })
     }

@@ -285,11 +285,16 @@ impl<'a> Importer<'a> {
             Some(kind @ (ErrorKind::NotImplemented | ErrorKind::Memory)) => kind,
             _ => ErrorKind::Value,
         };
-        let line =
-            op.position.map(|at| format!(" at line {}, column {}", at.line, at.column)).unwrap_or_default();
-        let origin = op.loc.site().map(|_| format!(" (from {})", op.loc)).unwrap_or_default();
-        Error { kind, message: format!("{}{line}{origin}: {error}", op.name) }.into()
+        Error { kind, message: format!("{}: {error}", origin(op)) }.into()
     }
+}
+
+/// An op's name and its place.
+fn origin(op: &Operation) -> String {
+    let line =
+        op.position.map(|at| format!(" at line {}, column {}", at.line, at.column)).unwrap_or_default();
+    let source = op.loc.site().map(|_| format!(" (from {})", op.loc)).unwrap_or_default();
+    format!("{}{line}{source}", op.name)
 }
 
 /// A region's terminator, and the ops before it.
