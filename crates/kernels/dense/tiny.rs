@@ -63,7 +63,15 @@ impl Tiny {
                     match self {
                         _ if groups.contains(&0) => {}
                         Tiny::Whole(whole) => whole.groups::<T>(&buffers, first, groups, add),
-                        Tiny::Windowed(windowed) => windowed.groups::<T>(&buffers, first, groups, add),
+                        Tiny::Windowed(windowed) => {
+                            let count = groups[0] * groups[1];
+                            match windowed.plain.map(|loops| (loops, windowed.terms.len())) {
+                                Some((loops, 2)) => windowed.rows::<T, 2>(&buffers, first, count, loops, add),
+                                Some((loops, 3)) => windowed.rows::<T, 3>(&buffers, first, count, loops, add),
+                                Some((loops, 4)) => windowed.rows::<T, 4>(&buffers, first, count, loops, add),
+                                _ => windowed.groups::<T>(&buffers, first, groups, add),
+                            }
+                        }
                     }
                 }
             }
@@ -176,9 +184,8 @@ pub(crate) struct Windowed {
     /// The chunks of a group of each size, from one entry on.
     chunks: Vec<Vec<Chunk>>,
     terms: Vec<[isize; 3]>,
-    /// Whether each half of a vector finds its factors in that half of `a`'s window, and in the low half of `b`'s, as
-    /// rows of four floats do. The shuffles within halves are several times as quick.
-    in_halves: bool,
+    /// The loops over an entry's rows and columns, if a row of results is a sum of rows of `b`. That needs no shuffles.
+    plain: Option<[Loop; 2]>,
 }
 
 impl Windowed {
@@ -224,13 +231,19 @@ impl Windowed {
         let steps = chunks[group - 1].len() * terms.len();
         // With fewer results to a vector, one along the terms does better.
         let pays = steps <= MOST_STEPS * group && 2 * chunks[group - 1].len() <= group * inner.len();
-        let stays = |chunk: &Chunk| {
-            let [a, b] = chunk.picks.map(cast::<u32x8, [u32; 8]>);
-            (0..chunk.count * T::WORDS).all(|word| a[word] as usize / 4 == word / 4 && b[word] < 4)
+        let plain = match inner.0[..] {
+            [rows, columns]
+                if rows.steps[B] == 0
+                    && columns.steps == [0, 1, 1]
+                    && columns.len > 2
+                    && terms.len() <= 4 =>
+            {
+                Some([rows, columns])
+            }
+            _ => None,
         };
-        let in_halves = chunks.iter().flatten().all(stays);
-        pays.then(|| Windowed {
-            in_halves,
+        (pays || plain.is_some()).then(|| Windowed {
+            plain,
             simd,
             entries,
             group,
@@ -255,7 +268,7 @@ impl Windowed {
                     (self.simd, &self.chunks[size - 1][..], &self.terms[..], add, 8 / T::WORDS);
                 let (steps, (a, b, out)) =
                     (shifted([0; 3], self.entries.steps, size), buffers.at::<T, T>(first));
-                let (end, in_halves) = (groups as isize * steps[OUT], self.in_halves);
+                let end = groups as isize * steps[OUT];
                 for group in 0..groups as isize {
                     for &Chunk { start, count, masks, picks } in chunks {
                         let (at, mut sum) = (shifted(start, steps, group as usize), cast([0u32; 8]));
@@ -263,20 +276,8 @@ impl Windowed {
                             let (x, y) = (a.offset(at[A] + term[A]), b.offset(at[B] + term[B]));
                             let x = simd.avx2._mm256_maskload_epi32(x.cast(), cast(masks[A]));
                             let y = simd.avx2._mm256_maskload_epi32(y.cast(), cast(masks[B]));
-                            let [x, y]: [u32x8; 2] = if in_halves {
-                                let y = simd
-                                    .avx2
-                                    ._mm256_inserti128_si256::<1>(y, simd.avx._mm256_castsi256_si128(y));
-                                [
-                                    cast(simd.avx._mm256_permutevar_ps(cast(x), cast(picks[A]))),
-                                    cast(simd.avx._mm256_permutevar_ps(cast(y), cast(picks[B]))),
-                                ]
-                            } else {
-                                [
-                                    cast(simd.avx2._mm256_permutevar8x32_epi32(x, cast(picks[A]))),
-                                    cast(simd.avx2._mm256_permutevar8x32_epi32(y, cast(picks[B]))),
-                                ]
-                            };
+                            let x = cast(simd.avx2._mm256_permutevar8x32_epi32(x, cast(picks[A])));
+                            let y = cast(simd.avx2._mm256_permutevar8x32_epi32(y, cast(picks[B])));
                             sum = T::mul_add(simd, x, y, sum);
                         }
                         // A whole store is far quicker, and the later chunks mend what it spoils.
@@ -289,6 +290,51 @@ impl Windowed {
                             sum,
                         );
                     }
+                }
+            },
+        );
+    }
+
+    /// Computes `count` entries of `TERMS` terms, a row at a time, with the rows of `b` in registers.
+    unsafe fn rows<T: Real, const TERMS: usize>(
+        &self,
+        buffers: &Buffers,
+        first: [isize; 3],
+        count: usize,
+        [rows, columns]: [Loop; 2],
+        add: bool,
+    ) {
+        self.simd.vectorize(
+            #[inline(always)]
+            // SAFETY: loads touch only factors, and stores only these entries' results.
+            move || unsafe {
+                let (simd, steps, lanes) = (self.simd, self.entries.steps, 8 / T::WORDS);
+                let terms: [[isize; 3]; TERMS] = std::array::from_fn(|term| self.terms[term]);
+                let ((mut a, mut b, mut out), mut left) =
+                    (buffers.at::<T, T>(first), count * rows.len * columns.len);
+                for _ in 0..count {
+                    let mut factors = [cast([0u32; 8]); TERMS];
+                    for (factor, term) in factors.iter_mut().zip(terms) {
+                        *factor = simd.load_words(b.offset(term[B]).cast(), columns.len * T::WORDS);
+                    }
+                    for row in 0..rows.len as isize {
+                        let mut sum = cast([0u32; 8]);
+                        for (&factor, term) in factors.iter().zip(terms) {
+                            sum = T::mul_add(
+                                simd,
+                                (*a.offset(row * rows.steps[A] + term[A])).splat(simd),
+                                factor,
+                                sum,
+                            );
+                        }
+                        if !add && left >= lanes {
+                            T::store(simd, out, None, false, sum);
+                        } else {
+                            T::store(simd, out, Some(columns.len), add, sum);
+                        }
+                        (out, left) = (out.add(columns.len), left - columns.len);
+                    }
+                    (a, b) = (a.wrapping_offset(steps[A]), b.wrapping_offset(steps[B]));
                 }
             },
         );
