@@ -12,142 +12,159 @@ unseen = workload("unseen", tolerance=1e-6, wide=True)
 
 
 @unseen
-def metropolis_chains(lib: Any, draw: Inputs) -> Program:
-    """Random walks on a funnel, under `vmap`."""
+def gibbs_mixture(lib: Any, draw: Inputs) -> Program:
+    """Samples the labels and the means of four Gaussians in turn."""
     xp, random = lib.np, lib.random
 
-    def density(x: Any) -> Any:
-        return -(x[0] ** 2) / 18 - 0.5 * xp.sum(x[1:] ** 2 * xp.exp(-x[0]) + x[0])
+    def f(y: Any, means: Any) -> Any:
+        def sweep(means: Any, key: Any) -> Any:
+            first, second = random.split(key)
+            noise = random.gumbel(first, (len(y), 4), y.dtype)
+            labels = xp.argmax(noise - 0.5 * (y[:, None] - means) ** 2, axis=1)
+            members = labels[:, None] == xp.arange(4)
+            precision = members.sum(axis=0).astype(y.dtype) + 0.1
+            centre = xp.where(members, y[:, None], 0).sum(axis=0) / precision
+            means = centre + random.normal(second, (4,), y.dtype) / xp.sqrt(precision)
+            return means, means
 
-    def chain(key: Any, x: Any) -> Any:
+        return lib.lax.scan(sweep, means, random.split(random.PRNGKey(4), 50))[1]
+
+    n = draw.size(100, 5000)
+    return f, (draw.doubles(n) + 3 * draw.indices(4, n), np.arange(4.0))
+
+
+@unseen
+def lasso(lib: Any, draw: Inputs) -> Program:
+    """Accelerated proximal gradient steps."""
+    xp = lib.np
+
+    def f(a: Any, b: Any) -> Any:
+        def step(state: Any, _: None) -> Any:
+            x, ahead, t = state
+            moved = ahead - 0.1 * a.T @ (a @ ahead - b)
+            new = xp.sign(moved) * xp.maximum(abs(moved) - 0.005, 0)
+            later = (1 + xp.sqrt(1 + 4 * t * t)) / 2
+            return (new, new + (t - 1) / later * (new - x), later), abs(new).sum()
+
+        start = xp.zeros_like(a[0])
+        return lib.lax.scan(step, (start, start, xp.ones_like(b[0])), None, length=150)[1]
+
+    m, n = draw.size(30, 200), draw.size(50, 400)
+    return f, (draw.doubles(m, n) / m**0.5, draw.doubles(m))
+
+
+@unseen
+def brusselator(lib: Any, draw: Inputs) -> Program:
+    """Bogacki and Shampine's adaptive steps, on a ring of coupled cells."""
+    xp = lib.np
+
+    def slope(y: Any) -> Any:
+        u, v = y
+        reaction = xp.stack([1 + u * u * v - 4 * u, 3 * u - u * u * v])
+        return reaction + 0.5 * (xp.roll(y, 1, 1) - 2 * y + xp.roll(y, -1, 1))
+
+    def f(y: Any) -> Any:
+        def step(state: Any) -> Any:
+            t, h, y, k1 = state
+            k2 = slope(y + h / 2 * k1)
+            k3 = slope(y + 3 * h / 4 * k2)
+            new = y + h * (2 * k1 + 3 * k2 + 4 * k3) / 9
+            k4 = slope(new)
+            miss = h * (-5 * k1 / 72 + k2 / 12 + k3 / 9 - k4 / 8)
+            error = xp.sqrt(xp.mean((miss / (1e-5 + 1e-5 * abs(new))) ** 2))
+            t, y, k1 = (xp.where(error <= 1, *both) for both in ((t + h, t), (new, y), (k4, k1)))
+            return t, xp.minimum(h * xp.clip(0.9 * error ** (-1 / 3), 0.2, 5), 5.001 - t), y, k1
+
+        zero = xp.zeros_like(y[0, 0])
+        return lib.lax.while_loop(lambda state: state[0] < 5, step, (zero, zero + 0.01, y, slope(y)))[2]
+
+    return f, (2 + 0.3 * draw.doubles(2, draw.size(20, 2000)),)
+
+
+@unseen
+def multigrid(lib: Any, draw: Inputs) -> Program:
+    """V-cycles for Poisson's equation."""
+    xp = lib.np
+    around = lambda u: u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
+
+    def smooth(u: Any, b: Any) -> Any:
+        for _ in range(2):
+            u = 0.2 * u + 0.2 * (around(xp.pad(u, 1)) + b)
+        return u
+
+    def cycle(u: Any, b: Any) -> Any:
+        u, (m, n) = smooth(u, b), b.shape
+        if m > 4:
+            rest = (b - 4 * u + around(xp.pad(u, 1))).reshape(m // 2, 2, n // 2, 2).sum(axis=(1, 3))
+            u = u + 0.5 * xp.repeat(xp.repeat(cycle(xp.zeros_like(rest), rest), 2, axis=0), 2, axis=1)
+        return smooth(u, b)
+
+    n = 256 if draw.large else 32
+    f = lambda b: lib.lax.fori_loop(0, 10, lambda _, u: cycle(u, b), xp.zeros_like(b))
+    return f, (draw.doubles(n, n),)
+
+
+@unseen
+def ensemble_kalman(lib: Any, draw: Inputs) -> Program:
+    """Tracks a ring of damped pendulums, of which every fourth is observed."""
+    xp, random = lib.np, lib.random
+
+    def f(ensemble: Any, readings: Any) -> Any:
+        def step(x: Any, given: Any) -> Any:
+            key, y = given
+            x = 0.9 * x + 0.2 * xp.sin(xp.roll(x, 1, axis=1))
+            spread = x - x.mean(axis=0)
+            seen = spread[:, ::4]
+            covariance = seen.T @ seen / (len(x) - 1) + 0.25 * xp.eye(len(y), dtype=x.dtype)
+            surprise = y + 0.5 * random.normal(key, seen.shape, x.dtype) - x[:, ::4]
+            x = x + surprise @ xp.linalg.solve(covariance, seen.T @ spread / (len(x) - 1))
+            return x, x.mean(axis=0)
+
+        return lib.lax.scan(step, ensemble, (random.split(random.PRNGKey(5), len(readings)), readings))[1]
+
+    members, n = draw.size(20, 200), draw.size(12, 100)
+    return f, (draw.doubles(members, n), draw.doubles(40, (n + 3) // 4))
+
+
+@unseen
+def polymer(lib: Any, draw: Inputs) -> Program:
+    """Langevin dynamics of a chain of beads, with stretching and bending."""
+    xp, random = lib.np, lib.random
+
+    def energy(x: Any) -> Any:
+        bonds = xp.diff(x, axis=0)
+        lengths = xp.sqrt((bonds**2).sum(axis=1))
+        cosines = (bonds[1:] * bonds[:-1]).sum(axis=1) / (lengths[1:] * lengths[:-1])
+        return 20 * ((lengths - 1) ** 2).sum() + 2 * (1 - cosines).sum()
+
+    def f(x: Any) -> Any:
         def step(state: Any, key: Any) -> Any:
-            x, level = state
-            move, coin = random.split(key)
-            proposal = x + 0.3 * random.normal(move, x.shape, x.dtype)
-            new = density(proposal)
-            accept = xp.log(random.uniform(coin, dtype=x.dtype)) < new - level
-            return (xp.where(accept, proposal, x), xp.where(accept, new, level)), x[0]
-
-        return lib.lax.scan(step, (x, density(x)), random.split(key, 300))[1]
-
-    def f(starts: Any) -> Any:
-        return lib.vmap(chain)(random.split(random.PRNGKey(2), len(starts)), starts)
-
-    return f, (draw.doubles(draw.size(4, 200), 10),)
-
-
-@unseen
-def ising(lib: Any, draw: Inputs) -> Program:
-    """Checkerboard sweeps."""
-    xp, random = lib.np, lib.random
-
-    def f(spins: Any) -> Any:
-        colour = (xp.arange(spins.shape[0])[:, None] + xp.arange(spins.shape[1])) % 2
-
-        def sweep(s: Any, t: Any) -> Any:
-            field = xp.roll(s, 1, 0) + xp.roll(s, -1, 0) + xp.roll(s, 1, 1) + xp.roll(s, -1, 1)
-            chance = random.uniform(random.fold_in(random.PRNGKey(3), t), s.shape, s.dtype)
-            s = xp.where((colour == t % 2) & (chance < xp.exp(-0.88 * s * field)), -s, s)
-            return s, s.mean()
-
-        return lib.lax.scan(sweep, spins, xp.arange(40))
-
-    return f, (np.sign(draw.doubles(draw.size(16, 200) + 1, draw.size(16, 200) + 1)),)
-
-
-@unseen
-def gauss_newton(lib: Any, draw: Inputs) -> Program:
-    """Fits a damped oscillation."""
-    xp = lib.np
-
-    def f(p: Any, t: Any, y: Any) -> Any:
-        residual = lambda p: p[0] * xp.exp(-p[1] * t) * xp.cos(p[2] * t + p[3]) + p[4] - y
-
-        def step(_: Any, p: Any) -> Any:
-            slope = lib.jacfwd(residual)(p)
-            return p - xp.linalg.solve(
-                slope.T @ slope + 0.1 * xp.eye(5, dtype=p.dtype), slope.T @ residual(p)
-            )
-
-        return lib.lax.fori_loop(0, 20, step, p)
-
-    t = np.linspace(0, 5, draw.size(100, 10_000))
-    y = 2 * np.exp(-0.5 * t) * np.cos(3 * t + 0.2) + 0.05 * draw.doubles(len(t))
-    return f, (np.array([1.7, 0.4, 2.9, 0.1, 0.1]), t, y)
-
-
-@unseen
-def shallow_water(lib: Any, draw: Inputs) -> Program:
-    """A staggered grid with walls."""
-    xp, dt = lib.np, 0.05
-
-    def f(h: Any, u: Any, v: Any) -> Any:
-        def step(_: Any, state: Any) -> Any:
-            h, u, v = state
-            u = u.at[1:-1].add(-9.8 * dt * xp.diff(h, axis=0))
-            v = v.at[:, 1:-1].add(-9.8 * dt * xp.diff(h, axis=1))
-            p = xp.pad(h, 1, mode="edge")
-            across = u * xp.where(u > 0, p[:-1, 1:-1], p[1:, 1:-1])
-            along = v * xp.where(v > 0, p[1:-1, :-1], p[1:-1, 1:])
-            return h - dt * (xp.diff(across, axis=0) + xp.diff(along, axis=1)), u, v
-
-        return lib.lax.fori_loop(0, 50, step, (h, u, v))
-
-    m, n = draw.size(24, 250), draw.size(24, 250)
-    return f, (1 + 0.01 * draw.doubles(m, n), np.zeros((m + 1, n)), np.zeros((m, n + 1)))
-
-
-@unseen
-def viterbi(lib: Any, draw: Inputs) -> Program:
-    def f(moves: Any, emissions: Any, seen: Any) -> Any:
-        def forward(score: Any, symbol: Any) -> Any:
-            options = score[:, None] + moves
-            return options.max(axis=0) + emissions[:, symbol], options.argmax(axis=0)
-
-        score, links = lib.lax.scan(forward, emissions[:, seen[0]], seen[1:])
-        return lib.lax.scan(lambda state, link: (link[state], state), score.argmax(), links, reverse=True)[1]
-
-    states = draw.size(8, 100)
-    return f, (draw.doubles(states, states), draw.doubles(states, 20), draw.indices(20, 500))
-
-
-@unseen
-def spiking_network(lib: Any, draw: Inputs) -> Program:
-    """Izhikevich neurons with sparse random synapses."""
-    xp = lib.np
-
-    def f(drive: Any, sources: Any, weights: Any) -> Any:
-        def step(state: Any, _: None) -> Any:
-            v, u = state
-            fired = v >= 30
-            v, u = xp.where(fired, -65.0, v), xp.where(fired, u + 8, u)
-            current = drive + (fired[sources] * weights).sum(axis=1)
-            v = v + 0.25 * (0.04 * v**2 + 5 * v + 140 - u + current)
-            return (v, u + 0.005 * (0.2 * v - u)), fired.sum()
-
-        return lib.lax.scan(step, (0 * drive - 65, 0 * drive - 13), None, length=150)[1]
-
-    n = draw.size(50, 2000)
-    return f, (8 + 3 * draw.doubles(n), draw.indices(n, n, 20), draw.doubles(n, 20))
-
-
-@unseen
-def spring_chain_gradient(lib: Any, draw: Inputs) -> Program:
-    """Differentiates a simulation of nonlinear springs by their stiffnesses."""
-    xp = lib.np
-
-    def miss(stiffness: Any, x: Any) -> Any:
-        def energy(x: Any) -> Any:
-            lengths = xp.linalg.norm(x[1:] - x[:-1], axis=1)
-            return xp.sum(stiffness * (lengths - 1) ** 2) + 0.1 * x[:, 1].sum()
-
-        def step(state: Any, _: None) -> Any:
             x, v = state
-            v = 0.99 * v - 0.02 * lib.grad(energy)(x)
-            return (x + 0.02 * v, v), None
+            v = 0.98 * v - 0.01 * lib.grad(energy)(x) + 0.05 * random.normal(key, x.shape, x.dtype)
+            return (x + 0.01 * v, v), xp.linalg.norm(x[-1] - x[0])
 
-        return xp.mean(lib.lax.scan(step, (x, 0 * x), None, length=100)[0][0][:, 1] ** 2)
+        return lib.lax.scan(step, (x, 0 * x), random.split(random.PRNGKey(6), 100))[1]
 
-    n = draw.size(12, 1000)
-    line = np.stack([np.arange(n), np.zeros(n)], axis=1)
-    return lib.grad(miss), (3 + abs(draw.doubles(n - 1)), line + 0.1 * draw.doubles(n, 2))
+    return f, (np.cumsum([1, 0, 0] + 0.2 * draw.doubles(draw.size(20, 1000), 3), axis=0),)
+
+
+@unseen
+def flocking(lib: Any, draw: Inputs) -> Program:
+    """Vicsek's model: each bird turns to the mean heading of its neighbours, in a periodic box."""
+    xp, n = lib.np, draw.size(30, 400)
+    box = n**0.5
+
+    def f(x: Any, angles: Any, noise: Any) -> Any:
+        def step(state: Any, noise: Any) -> Any:
+            x, angles = state
+            apart = x[:, None] - x
+            apart = apart - box * xp.round(apart / box)
+            near = (apart**2).sum(axis=-1) < 2
+            sines, cosines = (xp.where(near, turn(angles), 0).sum(axis=1) for turn in (xp.sin, xp.cos))
+            angles = xp.arctan2(sines, cosines) + 0.2 * noise
+            heading = xp.stack([xp.cos(angles), xp.sin(angles)], axis=1)
+            return ((x + 0.1 * heading) % box, angles), xp.linalg.norm(heading.mean(axis=0))
+
+        return lib.lax.scan(step, (x, angles), noise)[1]
+
+    return f, (box * draw.rng.random((n, 2)), draw.doubles(n), draw.doubles(40, n))
