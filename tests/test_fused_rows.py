@@ -1,7 +1,9 @@
 """The ends of rows in generated code, and the shortcuts that it takes for ordinary values."""
 
+import functools
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
@@ -79,3 +81,34 @@ def test_batches_of_tiny_products(formula, dtype, rng):
         a, b = (rng.integers(-9, 9, shape).astype(dtype) for shape in shapes)
         got = tenzr.jit(lambda a, b: tnp.einsum(formula, a, b))(a, b)
         np.testing.assert_array_equal(got, np.einsum(formula, a, b))
+
+
+@pytest.mark.parametrize("narrow", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [np.float64, np.int32, np.uint32])
+def test_narrow_floats_round_once(dtype, narrow):
+    steps = np.arange(1 << 15, dtype=np.uint16).view(narrow).astype(float)
+    steps = steps[np.isfinite(steps)]
+    if dtype != np.float64:
+        steps = steps[(steps >= 2**13) & (steps < np.iinfo(dtype).max)]
+    low, high = steps[:-1], steps[1:]
+    ties, nudge = (low + high) / 2, (high - low) * 1e-9 if dtype == np.float64 else 1
+    x = np.r_[ties - nudge, ties, ties + nudge].astype(dtype)
+    expected = np.r_[low, ties.astype(narrow).astype(float), high]
+    if dtype == np.float64:
+        x, expected = (
+            np.r_[x, -x, 1e300, -np.inf, np.nan],
+            np.r_[expected, -expected, np.inf, -np.inf, np.nan],
+        )
+    got = np.asarray(tenzr.jit(lambda x: x.astype(narrow))(x))
+    np.testing.assert_array_equal(got.astype(float), expected)
+
+
+def test_a_few_elements_of_a_computed_array(rng):
+    x, y, at = rng.standard_normal((3000, 3)), rng.standard_normal(3), rng.integers(-3000, 3000, (4, 9))
+
+    def f(xp, x, y, at):
+        long = functools.reduce(lambda z, _: abs(z) - x, range(20), x)
+        return xp.where(x > 0, 2 * x, y)[at], long[at, 1], (x < y)[at[0]]
+
+    for got, expected in zip(tenzr.jit(lambda *args: f(tnp, *args))(x, y, at), f(np, x, y, at), strict=True):
+        np.testing.assert_array_equal(got, expected)

@@ -16,11 +16,32 @@ pub fn convert(nest: &mut Nest, x: Id, to: Lane) -> Id {
         return x;
     }
     let x = if to.size() < 8 { narrow_index(nest, x).unwrap_or(x) } else { x };
+    let is_exact = match nest.term(x) {
+        Term::Index(at) => matches!(at.range(&nest.dims), (0.., ..=0x100_0000)),
+        _ => nest.lane(x).size() < 4 || nest.lane(x) == Lane::F32,
+    };
+    let x = if wide(to) != to && !is_exact { rounded_to_odd(nest, x) } else { x };
     [wide(nest.lane(x)), wide(to), to].into_iter().fold(x, |x, lane| match (nest.lane(x), nest.term(x)) {
         (from, _) if from == lane => x,
         (Lane::BF16, Term::Constant(bits)) => nest.push(Term::Constant(bits << 16), lane),
         _ => nest.apply(Func::Convert(lane), &[x], lane),
     })
+}
+
+/// A number as a float32 whose last bit is set if it is inexact. Rounding that to fewer bits is as rounding once.
+fn rounded_to_odd(nest: &mut Nest, x: Id) -> Id {
+    let exact = convert(nest, x, Lane::F64);
+    let near = convert(nest, exact, Lane::F32);
+    let back = convert(nest, near, Lane::F64);
+    let sizes = [back, exact].map(|side| nest.apply(Func::Abs, &[side], Lane::F64));
+    let [past, inexact] = [Func::Gt, Func::Ne].map(|func| {
+        let holds = nest.apply(func, &sizes, Lane::Bool);
+        convert(nest, holds, Lane::U32)
+    });
+    let bits = nest.push(Term::Bitcast(near), Lane::U32);
+    let truncated = nest.apply(Func::Sub, &[bits, past], Lane::U32);
+    let odd = nest.apply(Func::Or, &[truncated, inexact], Lane::U32);
+    nest.push(Term::Bitcast(odd), Lane::F32)
 }
 
 fn float(nest: &mut Nest, value: f64, lane: Lane) -> Id {

@@ -30,7 +30,7 @@ fn expand_chosen_products(graph: Graph, chosen: &[bool]) -> Graph {
     })
 }
 
-/// Rewrites checks of arrays, the positions of extremes, gathers from narrow tables, and gathers and scatters of one
+/// Rewrites checks of arrays, the positions of extremes, gathers from narrow or computed tables, and gathers and scatters of one
 /// element in each row.
 /// It runs before the kernels that would take those are chosen.
 pub fn expand(graph: Graph) -> Graph {
@@ -43,6 +43,7 @@ pub fn expand(graph: Graph) -> Graph {
             axis.is_some()
                 || searches::is_worth_expanding(&graph, node, &uses)
                 || lookup::is_worth_widening(&graph, node, &uses)
+                || lookup::is_worth_hastening(&graph, node, &uses)
         })
         .collect();
     // A conversion widens the table for the gather before it.
@@ -53,6 +54,8 @@ pub fn expand(graph: Graph) -> Graph {
             chosen[gather] = free_axes[gather].is_some();
         }
     }
+    let hastened: Vec<bool> =
+        graph.nodes().iter().map(|node| lookup::is_worth_hastening(&graph, node, &uses)).collect();
     let searches = graph
         .nodes()
         .iter()
@@ -67,9 +70,12 @@ pub fn expand(graph: Graph) -> Graph {
         Op::ArgReduce { max, axis } => Some(w.position_of_extreme(max, axis, inputs[0])),
         _ => Some(match free_axes[position] {
             Some(axis) => w.one_hot(op, inputs, axis),
+            None if hastened[position] => w.hastened_gather(op, inputs),
             None => w.widened_gather(op, inputs),
         }),
     });
+    // What a hastened gather leaves unused would count as a reader.
+    let graph = if hastened.contains(&true) { tenzr_passes::prune(&graph) } else { graph };
     if searches { share_reductions(graph) } else { graph }
 }
 

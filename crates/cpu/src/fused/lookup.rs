@@ -26,7 +26,49 @@ pub fn is_worth_widening(graph: &Graph, node: &Node, uses: &[u32]) -> bool {
     }
 }
 
+/// A gather is sparse if its table has this many elements for each that it takes.
+const SPARSE: usize = 16;
+
+/// The most ops that are done after a sparse gather instead of before it.
+const MOST_DELAYED: usize = 12;
+
+/// Whether the node takes a few elements of a computed array that nothing else needs.
+pub fn is_worth_hastening(graph: &Graph, node: &Node, uses: &[u32]) -> bool {
+    matches!(node.op, Op::Gather(_)) && {
+        let (x, taken) = (node.inputs[0], graph.ty(node.result()).size());
+        let is_computed = graph.producer(x).is_some_and(|node| node.op.is_elementwise());
+        is_computed && uses[x.index()] == 1 && taken > 0 && graph.ty(x).size() / SPARSE >= taken
+    }
+}
+
 impl Writer<'_> {
+    /// Gathers from the operands of the ops that compute the table, and does those on what it took.
+    pub fn hastened_gather(&mut self, op: &Op, inputs: &[Value]) -> Value {
+        self.gather_before(op, inputs, &mut { MOST_DELAYED })
+    }
+
+    fn gather_before(&mut self, gather: &Op, inputs: &[Value], budget: &mut usize) -> Value {
+        let source = self
+            .graph
+            .producer(inputs[0])
+            .map(|node| (node.op.clone(), node.inputs.clone(), node.results().len()));
+        match source {
+            Some((op, operands, 1)) if op.is_elementwise() && *budget > 0 => {
+                *budget -= 1;
+                let taken = operands
+                    .iter()
+                    .map(|&x| self.gather_before(gather, &[&[x], &inputs[1..]].concat(), budget));
+                let taken: Values = taken.collect();
+                self.op(op, &taken)
+            }
+            Some((Op::Broadcast { axes, .. }, scalar, _)) if axes.is_empty() => {
+                let unused = self.op(gather.clone(), inputs);
+                self.op(Op::Broadcast { shape: self.graph.ty(unused).shape.clone(), axes }, &scalar)
+            }
+            _ => self.op(gather.clone(), inputs),
+        }
+    }
+
     /// Converts the table of the gather that gives `x`, and gathers from that.
     pub fn converted_gather(&mut self, convert: &Op, x: Value) -> Value {
         match self.graph.producer(x).map(|node| (node.op.clone(), node.inputs.clone())) {

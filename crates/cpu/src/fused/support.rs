@@ -35,7 +35,7 @@ pub fn is_supported(graph: &Graph, node: &Node) -> bool {
         // Going through float32 would round these twice.
         Op::Iota { dtype, shape, axis } => !dtype.is_narrow_float() || shape[*axis] <= 1 << 24,
         Op::Convert { dtype, .. } => {
-            !dtype.is_narrow_float() || input() == DType::F32 || input().bits() <= 16
+            !dtype.is_narrow_float() || input() == DType::F64 || input().bits() <= 32
         }
         Op::Binary(Binary::NextAfter) => !input().is_narrow_float(),
         Op::Pad(pad) => {
