@@ -217,6 +217,8 @@ impl Product {
         match &self.engine {
             Engine::Single(blocked) => !blocked.strategy.method.uses_tiles(),
             Engine::Double(blocked) => !blocked.strategy.method.uses_tiles(),
+            #[cfg(target_arch = "x86_64")]
+            Engine::Tiny(_) => true,
             _ => false,
         }
     }
