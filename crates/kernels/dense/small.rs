@@ -7,7 +7,7 @@ use crate::nest::{A, OUT, shifted};
 use crate::product::Buffers;
 use crate::split::{Part, pieces};
 use crate::strategy::Method;
-use crate::tile::{Pass, ROWS, Requests, Row};
+use crate::tile::{Pass, ROWS, Requests, Row, regular_steps};
 use crate::vector::Real;
 use crate::worker::Strip;
 use crate::{OutOfMemory, Scratch};
@@ -16,6 +16,7 @@ const MOST_ROWS: usize = 128;
 
 pub(crate) struct Small<T: 'static> {
     terms: Vec<[isize; 2]>,
+    steps: Option<[isize; 2]>,
     strips: Vec<Strip<T>>,
     /// For each row of tiles, its height and its rows' offsets in `a` and `out`.
     tiles: Vec<(usize, [[isize; 2]; ROWS])>,
@@ -43,7 +44,13 @@ impl<T: Real> Small<T> {
         };
         let packed =
             usize::from(strategy.method == Method::Packed) * depth * cols.next_multiple_of(strategy.panel);
-        Some(Small { terms, strips, tiles: pieces(0..rows, ROWS).map(tile).collect(), packed })
+        Some(Small {
+            steps: regular_steps(&terms),
+            terms,
+            strips,
+            tiles: pieces(0..rows, ROWS).map(tile).collect(),
+            packed,
+        })
     }
 
     /// # Safety
@@ -64,7 +71,7 @@ impl<T: Real> Small<T> {
                 plan.pack_b(b, all, scratch.as_ptr().cast());
                 b = scratch.as_ptr();
             }
-            let pass = Pass { b: b.cast(), terms: &self.terms, add };
+            let pass = Pass { b: b.cast(), terms: &self.terms, steps: self.steps, add };
             for (height, offsets) in &self.tiles {
                 let rows: [Row<T>; ROWS] = std::array::from_fn(|r| {
                     let (a, _, out) = buffers.at::<T, T>([offsets[r][0], 0, offsets[r][1]]);

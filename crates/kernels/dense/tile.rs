@@ -3,6 +3,7 @@
 use bytemuck::Zeroable;
 
 use crate::nest::{A, B, OUT};
+use crate::strategy::ROW_BLOCK;
 use crate::vector::{Isa, Real, Source};
 
 /// The most rows that a tile has.
@@ -35,6 +36,8 @@ pub(crate) struct Pass<'a, T> {
     pub b: *const T,
     /// The offsets in `a` and `b` of each term of the sums.
     pub terms: &'a [[isize; 2]],
+    /// The steps in `a` and `b` from each term to the next, if those are all the same.
+    pub steps: Option<[isize; 2]>,
     /// Whether the sums are added to `out`.
     pub add: bool,
 }
@@ -121,7 +124,21 @@ pub(crate) unsafe fn tile<
                             add_term::<S, T, R, V, MODE>(simd, (rows, b), term, None, &mut sums);
                         }
                     } else {
-                        for &term in terms {
+                        // Most work is on full tiles of packed panels, where offsets can be constants.
+                        let (panel, mut done) = ((V * lanes) as isize, 0);
+                        if const { R == ROWS && V == S::WIDTH && !RAGGED } {
+                            if pass.steps == Some([1, panel]) {
+                                done = add_regular::<S, T, R, V, MODE, 1>(simd, (rows, b), terms, &mut sums);
+                            } else if pass.steps == Some([ROW_BLOCK as isize, panel]) {
+                                done = add_regular::<S, T, R, V, MODE, ROW_BLOCK>(
+                                    simd,
+                                    (rows, b),
+                                    terms,
+                                    &mut sums,
+                                );
+                            }
+                        }
+                        for &term in &terms[done..] {
                             add_term::<S, T, R, V, MODE>(simd, (rows, b), term, used(V - 1), &mut sums);
                         }
                     }
@@ -143,6 +160,33 @@ pub(crate) unsafe fn tile<
             },
         );
     }
+}
+
+/// Adds all but the last few terms, which lie `STEP` apart in `a` and a tile's width apart in `b`. Gives their number.
+#[inline(always)]
+unsafe fn add_regular<S: Isa, T: Real, const R: usize, const V: usize, const MODE: u8, const STEP: usize>(
+    simd: S,
+    operands: ([*const T; R], *const T),
+    terms: &[[isize; 2]],
+    sums: &mut [[S::u32s; V]; R],
+) -> usize {
+    const UNROLLED: usize = 4;
+    let ([in_a, in_b], panel) = (terms[0], V * T::lanes::<S>());
+    for turn in 0..terms.len() / UNROLLED {
+        for next in 0..UNROLLED {
+            let i = turn * UNROLLED + next;
+            let term = [in_a + (i * STEP) as isize, in_b + (i * panel) as isize];
+            // SAFETY: as for `tile`, since it is one of the listed terms.
+            unsafe { add_term::<S, T, R, V, MODE>(simd, operands, term, None, sums) };
+        }
+    }
+    terms.len() / UNROLLED * UNROLLED
+}
+
+/// The steps between neighbouring terms, if those are all the same.
+pub(crate) fn regular_steps(terms: &[[isize; 2]]) -> Option<[isize; 2]> {
+    let mut steps = terms.windows(2).map(|pair| [A, B].map(|which| pair[1][which] - pair[0][which]));
+    steps.next().filter(|&first| steps.all(|step| step == first))
 }
 
 #[inline(always)]

@@ -10,7 +10,7 @@ use crate::nest::{A, B, OUT, shifted};
 use crate::product::Buffers;
 use crate::split::{Part, chunks, pieces};
 use crate::strategy::{Method, ROW_BLOCK};
-use crate::tile::{Pass, ROWS, Requests, Row, Tile};
+use crate::tile::{Pass, ROWS, Requests, Row, Tile, regular_steps};
 use crate::vector::Real;
 use crate::{Finished, OutOfMemory, Scratch};
 
@@ -108,6 +108,7 @@ pub(crate) struct Worker<'a, T: 'static> {
     finish: Option<Finish<'a>>,
     /// The offsets of the current block's terms in `a` and `b`, or in their packed copies.
     terms: Vec<[isize; 2]>,
+    steps: Option<[isize; 2]>,
     strips: Vec<Strip<T>>,
     ahead: Ahead,
     /// The packed blocks of `a` and `b`, and the results that wait to be unpacked.
@@ -157,6 +158,7 @@ impl<'a, T: Real> Worker<'a, T> {
             buffers,
             finish,
             terms: Vec::with_capacity(depth),
+            steps: None,
             ahead: Ahead::default(),
             strips: Vec::new(),
             packed,
@@ -191,6 +193,7 @@ impl<'a, T: Real> Worker<'a, T> {
                 self.plan.list_terms(&block.depth, &mut self.terms);
                 self.ahead.plan_a(self.plan, &self.terms);
                 self.plan.pack_terms(&mut self.terms, [self.a_steps[1], self.abreast.unwrap_or(panel)]);
+                self.steps = regular_steps(&self.terms);
                 self.ahead.plan_b(self.plan, self.buffers.b, blocks.peek());
                 let steps = strategy.batch.inner().steps;
                 strategy.batch.stretches(block.batch.clone(), |at, len| {
@@ -213,6 +216,7 @@ impl<'a, T: Real> Worker<'a, T> {
         let pass = Pass {
             b: if self.slot > 0 { packed_b } else { b },
             terms: &self.terms,
+            steps: self.steps,
             add: add && !strategy.unpacks,
         };
         let (row_step, mut listed) =
