@@ -30,6 +30,7 @@ fn can_leave(graph: &Graph, node: &Node) -> bool {
 /// For each value, whether it is a large array on its way from a narrow type into a product that stays in the loop.
 /// The product's kernel does that work as it reads, faster than it could read the wide array.
 fn dequantising(graph: &Graph, fixed: &[Option<Value>]) -> Vec<bool> {
+    use tenzr_ir::Binary::*;
     let mut varies: Vec<bool> = fixed.iter().map(Option::is_none).collect();
     for node in graph.nodes() {
         let any = node.inputs.iter().any(|v| varies[v.index()]);
@@ -39,7 +40,12 @@ fn dequantising(graph: &Graph, fixed: &[Option<Value>]) -> Vec<bool> {
     for node in graph.nodes().iter().rev().filter(|node| node.results().len() == 1) {
         let (result, ty) = (node.result().index(), graph.ty(node.result()));
         let moves = tenzr_eval::is_view(&node.op) || matches!(node.op, Op::Concat(_) | Op::Gather(_));
-        let is_link = feeds[result] && (moves || node.op.is_elementwise()) && ty.size() > GROWN_ELEMENTS / 4;
+        let is_quick = match node.op {
+            Op::Binary(op) => matches!(op, Add | Sub | Mul | Div | Rem | Min | Max | And | Or | Xor | Shl | Shr),
+            Op::Unary(op) => matches!(op, tenzr_ir::Unary::Neg | tenzr_ir::Unary::Not),
+            ref op => op.is_elementwise(),
+        };
+        let is_link = feeds[result] && (moves || is_quick) && ty.size() > GROWN_ELEMENTS / 4;
         let widens =
             matches!(node.op, Op::Convert { .. }) && graph.ty(node.inputs[0]).dtype.size() < ty.dtype.size();
         stays[result] = is_link && (stays[result] || widens);

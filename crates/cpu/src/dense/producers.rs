@@ -17,6 +17,9 @@ pub const LEAST_ELEMENTS: usize = 1 << 14;
 /// The most nodes of a producer, which keeps the search linear in the graph.
 const MOST_NODES: usize = 128;
 
+/// The most that one op of a repeated producer may cost, which allows a remainder and no logarithm.
+const MOST_COST: usize = 12;
+
 /// The nodes that compute a value, and what they read.
 pub struct Producer {
     positions: Vec<usize>,
@@ -48,8 +51,14 @@ impl Producer {
         Producer { positions, graph: part, inputs }
     }
 
-    /// Whether it makes at least twice the bytes that it reads, as a dequantisation does.
-    pub fn expands(&self) -> bool {
+    /// Whether it is like a dequantisation: it expands, and is cheap enough to repeat for each use.
+    pub fn unpacks(&self) -> bool {
+        let is_cheap = |node: &Node| matches!(node.op, Op::Gather(_)) || cost(&node.op) <= MOST_COST;
+        self.expands() && self.graph.nodes().iter().all(is_cheap)
+    }
+
+    /// Whether it makes at least twice the bytes that it reads.
+    fn expands(&self) -> bool {
         let is_read = |value: &Value| {
             let slices = |node: &Node| matches!(node.op, Op::Slice(_));
             !self.graph.nodes().iter().filter(|node| node.inputs.contains(value)).all(slices)
@@ -81,7 +90,7 @@ impl Producer {
         };
         users.of(graph.nodes()[last].result()).len() == 1
             && earlier.iter().all(is_private)
-            && self.inputs.iter().all(is_given)
+            && (self.expands() || self.inputs.iter().all(is_given))
     }
 
     /// Whether a kernel can compute it with nothing stored.
@@ -101,7 +110,7 @@ fn row_source(graph: &Graph, node: &Node) -> Option<(usize, Producer)> {
         _ => return None,
     };
     let suits = whole.size() >= LEAST_ELEMENTS && rows > 0 && 2 * rows <= whole.shape[0];
-    let producer = suits.then(|| Producer::of(graph, node.inputs[0], false)).filter(Producer::expands)?;
+    let producer = suits.then(|| Producer::of(graph, node.inputs[0], false)).filter(Producer::unpacks)?;
     RowWise::new(&producer.graph).is_some().then_some((rows, producer))
 }
 

@@ -39,13 +39,17 @@ fn windows(graph: &Graph, node: &Node) -> Option<Pooling> {
 /// The sides of a `Dot` that are large enough to compute in the kernel, the larger first.
 fn large_sides(graph: &Graph, node: &Node) -> impl Iterator<Item = usize> {
     let size = |side: usize| graph.ty(node.inputs[side]).size();
-    let is_real = matches!(node.op, Op::Dot(_)) && !graph.ty(node.result()).dtype.is_complex();
-    let sides = if size(0) > size(1) { [0, 1] } else { [1, 0] };
-    sides.into_iter().filter(move |&side| is_real && size(side) >= LEAST_ELEMENTS)
+    // Vectors and batches of small matrices have better kernels.
+    let is_matrix = move |side: usize| {
+        let (Op::Dot(dot), ty) = (&node.op, graph.ty(node.inputs[side])) else { return false };
+        let entries: usize = pick(&ty.shape, &dot.batch[side]).iter().product();
+        !ty.dtype.is_complex() && ty.size() >= LEAST_ELEMENTS.max(LEAST_WORK * entries) && rows(graph, node, 1 - side) > 1
+    };
+    (if size(0) > size(1) { [0, 1] } else { [1, 0] }).into_iter().filter(move |&side| is_matrix(side))
 }
 
-/// What a product reads if it computes its operand on this side. If `expanding`, only an operand that is larger than
-/// its sources counts.
+/// What a product reads if it computes its operand on this side. If `expanding`, only an operand that is unpacked
+/// from fewer bytes counts.
 fn computed_inputs(
     graph: &Graph,
     users: &Users,
@@ -60,7 +64,7 @@ fn computed_inputs(
     // With many rows, packing widens a narrow operand by itself.
     (!is_view || (is_few && is_narrow(side))).then_some(())?;
     let producer = Producer::of(graph, node.inputs[side], false);
-    let pays = if expanding { producer.expands() } else { producer.stands_alone(graph, users) };
+    let pays = if expanding { producer.unpacks() } else { producer.stands_alone(graph, users) };
     let other = if is_narrow(1 - side) { node.inputs[1 - side] } else { placed[1 - side].base };
     (pays && producer.is_possible()).then(|| producer.inputs.iter().copied().chain([other]).collect())
 }
