@@ -159,6 +159,25 @@ def test_infinities_and_nans_reach_only_their_own_results():
         np.testing.assert_allclose(f(x, q), x @ (1 / q.astype(F32)).T, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [1, 5, 8, 13, 16, 21, 32])
+def test_small_tables_are_read_in_registers(size):
+    rng = np.random.default_rng(size)
+    table, indices = rng.normal(size=size).astype(F32), rng.integers(-3, size + 3, 1001).astype(np.int8)
+    f = tenzr.jit(lambda table, indices: 2 * table[tnp.clip(indices, 0, size - 1)])
+    np.testing.assert_array_equal(f(table, indices), 2 * table.take(indices, mode="clip"))
+
+
+def test_heads_that_lie_between_positions_are_streamed():
+    rng = np.random.default_rng(1)
+    q, k = (
+        rng.normal(size=(2, 5, 3, 40)).astype(F32),
+        rng.normal(size=(2, 203, 5, 40)).astype(ml_dtypes.bfloat16),
+    )
+    scores = lambda xp, q, k: xp.einsum("bhgd,bthd->bhgt", q, k.astype(F32))
+    attend = lambda xp, q, k: xp.einsum("bhgt,bthd->bhgd", xp.tanh(scores(xp, q, k)), k.astype(F32))
+    np.testing.assert_allclose(tenzr.jit(lambda q, k: attend(tnp, q, k))(q, k), attend(np, q, k), atol=1e-3)
+
+
 def test_grouped_queries_read_a_cache_that_is_not_repeated():
     rng = np.random.default_rng(1)
     q, k = rng.normal(size=(2, 6, 1, 48)).astype(F32), rng.normal(size=(2, 2, 333, 48)).astype(F32)

@@ -134,7 +134,16 @@ impl Inliner<'_> {
         let position = match computed[..] {
             [] => return Ok(nest.push(Term::Load(buffer, affine), lane)),
             // The lookup's own clamp is that of the index.
-            [(index, n, 1)] if n == len => index,
+            [(index, n, 1)] if n == len => match nest.term(index) {
+                // An index that was widened is of more use as it was.
+                Term::Apply(Func::Convert(_), from)
+                    if nest.lane(from[0]) == Lane::I32
+                        || (nest.lane(from[0]).is_integer() && nest.lane(from[0]).size() < 4) =>
+                {
+                    convert(nest, from[0], Lane::I32)
+                }
+                _ => index,
+            },
             _ => {
                 let is_fixed = affine == Affine::constant(affine.offset, loops);
                 let first = if is_fixed { Term::Constant(affine.offset as u64) } else { Term::Index(affine) };

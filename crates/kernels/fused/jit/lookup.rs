@@ -9,6 +9,11 @@ use super::uop::{Address, Builder, Form, Section, Uid, Value};
 impl Builder {
     /// Every lane is clamped, so those past the row's end need no mask.
     pub fn lookup(&mut self, port: usize, positions: Value, from: Lane, last: u32, lane: Lane) -> Value {
+        if lane.size() == 4 && !positions.is_double() && (last as usize) < 2 * self.lanes() {
+            let is_inside = self.lies_within(positions.part(0), 0, last.into());
+            let positions = if is_inside { positions } else { self.clamped_words(positions, last) };
+            return self.in_registers(port, positions, last, lane);
+        }
         if self.avx2 {
             let positions = self.clamped_words(positions, last);
             return self.one_by_one(port, positions, lane);
@@ -17,6 +22,31 @@ impl Builder {
         let clamped = self.op_bits(op::SIGNED_MIN, raised, last.into());
         let positions = self.convert(clamped, from, if lane.size() == 8 { Lane::I64 } else { Lane::I32 });
         self.map(Form::Gather(op::GATHER[lane.size() / 8], port), &[positions])
+    }
+
+    /// Permutes a table that fits two registers, such as a codebook.
+    fn in_registers(&mut self, port: usize, positions: Value, last: u32, lane: Lane) -> Value {
+        let (lanes, numbers) =
+            (self.lanes() as u32, Value::Single(self.words(std::array::from_fn(|i| i as u32))));
+        let pick = |b: &mut Builder, first: u32| {
+            let bound = b.splat(false, (last + 1 - first).into());
+            let mask =
+                (last + 1 - first < lanes).then(|| b.compare(op::SIGNED_COMPARE, numbers, bound, op::LESS));
+            let address = Address::Port { port, scale: 0, offset: 4 * first as i32 };
+            let table = b.load(Access { section: Section::Entry, address, mask }, lane, None);
+            Value::Single(b.add(
+                Section::Entry,
+                Form::Vector(op::PERMUTE, None),
+                &[positions.part(0), table.part(0)],
+            ))
+        };
+        let low = pick(self, 0);
+        if last < lanes {
+            return low;
+        }
+        let (high, edge) = (pick(self, lanes), self.splat(false, (lanes - 1).into()));
+        let is_high = self.compare(op::SIGNED_COMPARE, edge, positions, op::LESS);
+        self.blend(is_high, high, low)
     }
 
     /// Signed positions, clamped to `0..=last`, in 32 bits. AVX2 has no extremes of 64 bits.

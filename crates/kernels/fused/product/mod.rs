@@ -89,11 +89,11 @@ fn merged(nests: &[Nest], rows: usize) -> Vec<Nest> {
     merged.iter().map(Nest::simplified).collect()
 }
 
-/// Gives each distinct position a dense run of a new buffer, with `vector` innermost. Returns, for each, the loops
+/// Gives each distinct position a dense run of a new buffer, in the order of the sweep. Returns, for each, the loops
 /// along which it moves with its old and its new form over those; and the buffer's length.
 fn restage<'a>(
     dims: &[usize],
-    vector: usize,
+    tiling: &Tiling,
     positions: impl Iterator<Item = &'a mut Affine>,
 ) -> (Vec<(Dims, Affine, Affine)>, usize) {
     let (mut known, mut copies, mut len) = (Vec::<(Affine, Affine)>::new(), Vec::new(), 0);
@@ -102,8 +102,9 @@ fn restage<'a>(
             *at = staged.clone();
             continue;
         }
-        let mut axes: Dims = (0..dims.len()).filter(|&axis| at.strides[axis] != 0).collect();
-        axes.sort_by_key(|&axis| axis == vector);
+        let mut axes: Dims =
+            tiling.order.iter().flatten().copied().filter(|&axis| at.strides[axis] != 0).collect();
+        axes.sort_by_key(|&axis| axis == tiling.vector);
         let own: Dims = axes.iter().map(|&axis| dims[axis]).collect();
         let dense = Affine { offset: len as isize, ..Affine::dense(&own, |_| true) };
         let mut staged = Affine::constant(dense.offset, dims.len());
@@ -137,13 +138,18 @@ impl Pass {
         let (tiling, lane) = (Tiling::new(nest, buffers, rows, &summands)?, result.lane);
         let (dims, vector, parts) = (&nest.dims, tiling.vector, tiling.parts);
         let is_strided = |at: &Affine| !matches!(at.strides[vector], 0 | 1);
-        let pack = summands.iter().any(|summand| is_strided(&summand.row)).then(|| {
-            let (copies, len) = restage(dims, vector, summands.iter_mut().map(|summand| &mut summand.row));
-            let moves = copies.into_iter().map(|(dims, old, new)| (dims, vec![(0, old)], new));
-            (mover(lane, [buffers[rows].len, len], moves.collect()), len * lane.size())
-        });
+        let pack = summands
+            .iter()
+            .any(|summand| is_strided(&summand.row) || tiling.scatters(&summand.row))
+            .then(|| {
+                let (copies, len) =
+                    restage(dims, &tiling, summands.iter_mut().map(|summand| &mut summand.row));
+                let moves = copies.into_iter().map(|(dims, old, new)| (dims, vec![(0, old)], new));
+                (mover(lane, [buffers[rows].len, len], moves.collect()), len * lane.size())
+            });
         let unpack = (parts > 1 || summands.iter().any(|summand| is_strided(&summand.result))).then(|| {
-            let (copies, len) = restage(dims, vector, summands.iter_mut().map(|summand| &mut summand.result));
+            let (copies, len) =
+                restage(dims, &tiling, summands.iter_mut().map(|summand| &mut summand.result));
             let moves = copies.into_iter().map(|(dims, old, new)| {
                 let part =
                     |part: usize| (0, Affine { offset: new.offset + (part * len) as isize, ..new.clone() });

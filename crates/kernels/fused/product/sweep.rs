@@ -119,9 +119,9 @@ impl Tiling {
         Some((corners.iter().map(point).collect::<Option<_>>()?, extent(self.vector) % self.lanes))
     }
 
-    /// The bytes that a port moves in each turn of one of a call's loops.
-    fn turn(&self, port: &Port, level: usize) -> isize {
-        self.loops[level].map_or(0, |axis| port.strides[axis] * self.axes[axis].step() as isize)
+    /// The bytes that a port moves in each turn of a loop.
+    fn turn(&self, port: &Port, axis: Option<usize>) -> isize {
+        axis.map_or(0, |axis| port.strides[axis] * self.axes[axis].step() as isize)
     }
 }
 
@@ -185,8 +185,10 @@ impl Sweep {
             let rests: Dims = (0..ragged.len()).filter(|i| bits >> i & 1 == 1).map(|i| ragged[i]).collect();
             let (points, partial) = tiling.points(&ports, &rests)?;
             (points.len() * steps.len() <= MOST_STEPS).then_some(())?;
-            let strides =
-                ports.iter().map(|port| [port.strides[tiling.vector], tiling.turn(port, 1)]).collect();
+            let strides = ports
+                .iter()
+                .map(|port| [port.strides[tiling.vector], tiling.turn(port, tiling.loops[1])])
+                .collect();
             TileKernel::summing(&SumTile { steps: &steps, sums: &sums, points, partial, strides, keep })
         };
         let kernels = (0..1 << ragged.len()).map(kernel).collect::<Option<_>>()?;
@@ -242,12 +244,20 @@ impl Sweep {
             };
             let offset =
                 at.iter().zip(&port.strides).map(|(segment, stride)| segment.start as isize * stride).sum();
-            let step = self.tiling.turn(port, 0) - inner as isize * self.tiling.turn(port, 1);
+            let step = self.tiling.turn(port, self.tiling.loops[0])
+                - inner as isize * self.tiling.turn(port, self.tiling.loops[1]);
             Slot { at: start.wrapping_offset(offset), step }
         };
-        let mut slots: SmallVec<[Slot; 8]> = self.ports.iter().zip(origins).map(slot).collect();
+        let first: SmallVec<[Slot; 8]> = self.ports.iter().zip(origins).map(slot).collect();
         let bits = self.ragged.iter().rev().fold(0, |bits, &axis| bits << 1 | usize::from(at[axis].is_rest));
-        // SAFETY: the caller's promise.
-        unsafe { self.kernels[bits].run(&mut slots, outer, inner, frame) }
+        let (repeat, mut slots) = (self.tiling.repeat, first.clone());
+        for turn in 0..repeat.map_or(1, |axis| at[axis].tiles as isize) {
+            for ((slot, first), port) in slots.iter_mut().zip(&first).zip(&self.ports) {
+                *slot =
+                    Slot { at: first.at.wrapping_offset(turn * self.tiling.turn(port, repeat)), ..*first };
+            }
+            // SAFETY: the caller's promise.
+            unsafe { self.kernels[bits].run(&mut slots, outer, inner, frame) }
+        }
     }
 }

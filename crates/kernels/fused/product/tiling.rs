@@ -82,6 +82,8 @@ pub struct Tiling {
     pub vector: usize,
     /// The axes of a call's two loops: over results, and within that over terms.
     pub loops: [Option<usize>; 2],
+    /// An axis of results along which a short call is repeated at once.
+    pub repeat: Option<usize>,
     /// The axes that calls go through, outermost first: those of the results along which the matrix moves, those
     /// that are summed over, and those along which it stands still.
     pub order: [Dims; 3],
@@ -155,11 +157,13 @@ impl Tiling {
 
         // Offsets within a tile must fit an instruction.
         let is_apart = bytes < 1 << 30;
+        let mut repeat = None;
         let loops = if is_kept(vector) {
             axes[vector].tile = lanes * fitting(dims[vector], lanes, room.min(WRITTEN_OUT / terms).min(8));
             // If groups cut the columns short, a call runs along the groups, and comes back for the rest of each.
             let groups = order[0].iter().copied().rfind(|&axis| axis != vector);
             let outer = groups
+                .filter(|&axis| Some(pitch(axis)) < next_summed.map(pitch))
                 .filter(|&axis| dims[vector] <= COLUMNS / 16 && dims[axis] > dims[vector] / axes[vector].tile)
                 .unwrap_or(vector);
             if outer != vector && pitch(vector) > 0 {
@@ -186,11 +190,19 @@ impl Tiling {
             axes[vector].tile = (lanes * count).min(dims[vector]);
             axes[inner].limit(CHAIN / count);
             let outer = order[0].last().copied();
-            if let Some(outer) = outer {
-                let tile = TILE_SIDE.min(room).min(dims[outer]);
-                axes[outer] = Axis { tile, apart: is_apart, ..axes[outer] };
-                let line = (axes[inner].call * axes[inner].tile * pitch(inner)).max(1);
-                axes[outer].limit(CALL_BYTES / (line * tile));
+            repeat = order[0].iter().copied().nth_back(1);
+            // A tile's lines of the matrix should meet the same rows.
+            if let Some(axis) =
+                repeat.filter(|_| outer.is_some_and(|axis| summands[0].row.strides[axis] != 0)).or(outer)
+            {
+                axes[axis] =
+                    Axis { tile: TILE_SIDE.min(room).min(dims[axis]), apart: is_apart, ..axes[axis] };
+            }
+            let mut read = (axes[inner].call * axes[inner].tile * pitch(inner)).max(1);
+            read *= [outer, repeat].into_iter().flatten().map(|axis| axes[axis].tile).product::<usize>();
+            for axis in [outer, repeat].into_iter().flatten() {
+                axes[axis].limit(CALL_BYTES / read);
+                read *= axes[axis].call;
             }
             [outer, Some(inner)]
         };
@@ -215,7 +227,14 @@ impl Tiling {
             let most = axes[outer].call.div_ceil(cuts).max(least);
             axes[outer].limit(most);
         }
-        Some(Tiling { axes, lanes, vector, loops, order, parts, bytes })
+        Some(Tiling { axes, lanes, vector, loops, repeat, order, parts, bytes })
+    }
+
+    /// Whether a tile would read so many far-apart lines of the rows that they drive one another from the cache.
+    pub fn scatters(&self, row: &Affine) -> bool {
+        let lines =
+            self.axes.iter().zip(&row.strides).filter(|(_, stride)| **stride != 0).map(|(axis, _)| axis.tile);
+        row.strides[self.vector] == 0 && lines.product::<usize>() > STREAMS
     }
 
     pub fn tasks(&self, jobs: usize) -> usize {
