@@ -27,7 +27,7 @@ const STREAMED_BYTES: usize = 32 << 20;
 const MOST_ROW_BYTES: usize = 4 << 20;
 
 /// The least work that is worth a second thread, and a task beyond that.
-const SHARED_CYCLES: usize = 6_000;
+const SHARED_CYCLES: usize = 9_000;
 const TASK_CYCLES: usize = 8_000;
 
 /// The most work of a task, since a run stops only between two.
