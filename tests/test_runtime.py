@@ -225,6 +225,29 @@ def test_ctrl_c_is_not_lost_in_a_collection_that_is_due():
     assert run(code) == "True"
 
 
+@on_cpu
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_stops_one_long_product(threads):
+    """A handler runs once for all the signals that came since the last look, so its calls count the looks."""
+    code = """
+        import signal
+        x = tnp.ones((5000, 5000)).block_until_ready()
+        kernel, looks = tenzr.jit(lambda x: x @ x).lower(x).compile(), []
+        def look(*_):
+            looks.append(None)
+            if len(looks) == 4:
+                raise KeyboardInterrupt
+        signal.signal(signal.SIGVTALRM, look)
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
+        try:
+            kernel(x)
+        except KeyboardInterrupt:
+            print("stopped")
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    """
+    assert run(code, TENZR_THREADS=threads) == "stopped"
+
+
 def test_a_callback_may_enter_its_own_function_forty_deep():
     result = tenzr.ShapeDtypeStruct((500,), "float32")
 

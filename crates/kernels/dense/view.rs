@@ -1,5 +1,7 @@
 //! Where the elements of an array lie in a buffer.
 
+use tenzr_simd::strides;
+
 /// An array's place in a buffer, in elements. Strides may be zero or negative.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct View {
@@ -48,31 +50,14 @@ impl View {
     /// The same elements in the same order under another shape, if strides can express that.
     pub fn reshape(&self, shape: &[usize]) -> Option<View> {
         let mut result = View { start: self.start, ..View::dense(shape) };
-        if self.size() == 0 {
-            return Some(result);
-        }
-        let mut old = self.shape.iter().zip(&self.strides).rev().filter(|(n, _)| **n > 1);
-        // The evenly spaced run of elements that is being dealt out to the new axes.
-        let (mut left, mut step) = (1, 1);
-        for (&n, stride) in shape.iter().zip(&mut result.strides).rev() {
-            while left % n != 0 {
-                let (&more, &spacing) = old.next()?;
-                if left == 1 {
-                    step = spacing;
-                } else if spacing != step * left as isize {
-                    return None;
-                }
-                left *= more;
-            }
-            *stride = step;
-            (left, step) = (left / n, step * n as isize);
+        if self.size() > 0 {
+            strides::reshape(&self.shape, &self.strides, shape, &mut result.strides)?;
         }
         Some(result)
     }
 
     /// Whether the elements lie in row-major order with no gaps.
     pub fn is_dense(&self) -> bool {
-        let dense = View::dense(&self.shape);
-        (0..self.shape.len()).all(|axis| self.shape[axis] == 1 || self.strides[axis] == dense.strides[axis])
+        strides::is_dense(&self.shape, &self.strides)
     }
 }

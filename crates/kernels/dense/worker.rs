@@ -233,6 +233,7 @@ impl<'a, T: Real> Worker<'a, T> {
                     .for_each(|index| plan.pack_b(entry(index), block, packed_b.add(index * self.slot)));
             }
             for rows in chunks(block.rows.clone(), ROW_BLOCK) {
+                tenzr_simd::interrupt::poll();
                 let mut slots = listed.iter_mut().enumerate();
                 strategy.rows.stretches(rows.clone(), |first, len| {
                     for (row, (i, slot)) in (0..len).map(|i| shifted(first, row_step, i)).zip(&mut slots) {
