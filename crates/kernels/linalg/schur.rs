@@ -49,7 +49,7 @@ fn reflect_columns<T: Number, const N: usize>(
         return complex::reflect_rows(columns, three(v), three(factors));
     }
     let columns: [&mut [T]; N] = std::array::from_fn(column);
-    #[expect(clippy::needless_range_loop, reason = "the index runs along every column")]
+    #[allow(clippy::needless_range_loop, reason = "the index runs along every column")]
     for i in 0..rows.len() {
         let sum = (1..N).fold(columns[0][i], |sum, j| sum + columns[j][i] * v[j]);
         for j in 0..N {
