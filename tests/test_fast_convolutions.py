@@ -145,6 +145,16 @@ def test_an_odd_element_reaches_only_its_own_sums(case, rng, which, value):
         np.testing.assert_allclose(results[2 - which][clean], case.exact(*arrays)[2 - which][clean], 0, 2e-4)
 
 
+def test_the_worst_inputs_keep_the_bound(case, rng):
+    """One tap outweighs the others, and the input has steps that are just too low for the guard."""
+    x, w, y = case.draw(rng)
+    w *= 1e-4
+    w[np.arange(len(w)), 0, *rng.integers(3, size=(2, len(w)))] = 1 + rng.random(len(w))
+    x[:, 0] = np.sign(x[:, 0]) * (4 + x[:, 0] / 100)
+    x *= np.kron(np.where(rng.random((3, 1, 5, 4)) < 0.7, 14, 1), np.ones((5, 5)))[..., :22, :19]
+    case.check(x, w, y, units=16 * UNITS)
+
+
 def test_masks_leave_exact_zeros(case, rng):
     x, w, y = case.draw(rng)
     x[0, :, 5:14, 9:] = y[1, :, :7, 3:12] = 0
