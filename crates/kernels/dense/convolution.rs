@@ -106,7 +106,8 @@ impl Convolution {
         let mut best = Convolution::direct(operands, views, groups, &joined)?;
         if (count(&joined) + 1..=MOST_PIECES).contains(&count(&apart)) {
             let other = Convolution::direct(operands, views, groups, &apart)?;
-            best = if other.cost < best.cost { other } else { best };
+            // The short loop over phases slows the copies more than the estimate says.
+            best = if other.cost < 1.6 * best.cost { other } else { best };
         }
         if operands == [Element::F32; 2] && matches!(groups, Groups::Features(1)) {
             best.tiled = Tiled::new(views, slides, best.cost).map(Box::new);

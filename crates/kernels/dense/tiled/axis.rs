@@ -73,6 +73,11 @@ impl Axis {
         (position * self.stride + tap * self.dilation) as isize - self.before
     }
 
+    /// Whether the first or the last tap meets only padding.
+    pub fn has_idle_tap(&self) -> bool {
+        self.index(self.positions - 1, 0) < 0 || self.index(0, self.taps - 1) >= self.len as isize
+    }
+
     /// The first position of a tile, where those of one residue are counted together.
     pub fn first(&self, tile: usize) -> usize {
         tile / self.tiles + tile % self.tiles * self.span * self.dilation

@@ -8,7 +8,7 @@ use std::ops::Range;
 use tenzr_simd::pool;
 
 use super::filters::Filters;
-use super::guards::{LEAST, stands_out};
+use super::guards::stands_out;
 use super::kernels::CHUNK;
 use super::mending::Doubts;
 use super::planes::{Planes, Request, Rows, UNROLLED};
@@ -59,10 +59,10 @@ impl Forward {
         let loading = blocks * Filters::copying(tiling) + w.size() as f32 * 4.0 / tiles.max(4.0);
         let (points, sums) = (tiling.points as f32, 0.52 * tiles.max(4.0) * (filters + 3.0 * outputs));
         let transforms = match tiling.transforms {
-            true => points * (tiles * (5.0 * (inputs + outputs) + 8.0) + 1.3 * filters * blocks),
-            false => tiles * (4.0 * points * inputs + 6.0 * outputs),
+            true => points * (tiles * (4.0 * (inputs + outputs) + 8.0) + 1.3 * filters * blocks),
+            false => tiles * (2.0 * points * inputs + 3.0 * outputs),
         };
-        6000.0 + points * sums + transforms + loading
+        6000.0 + points * sums + transforms + loading + tiling.staging()
     }
 
     pub fn new(tiling: &Tiling, threads: usize) -> Forward {
@@ -235,6 +235,7 @@ impl Forward {
         doubts: &Doubts,
     ) {
         let (y, panel, [rows, cols]) = (&tiling.y, tiling.routines.panel, &tiling.axes);
+        let least = tiling.least();
         let (width, pixels) = (panels.len() * panel, strip.tiles.len() * cols.span);
         let steps = [pixels * width, width, cols.span * width].map(|step| step as isize);
         let (down, across) =
@@ -262,7 +263,7 @@ impl Forward {
                         from,
                         [(down, steps[0]), (count, steps[1])],
                         scales.as_ptr(),
-                        LEAST,
+                        least,
                     ) {
                         continue;
                     }
@@ -273,7 +274,7 @@ impl Forward {
                         let w = strip.first[1] + (tile * cols.span + col) * cols.dilation;
                         let lanes = 0..panel.min(tiling.features - feature);
                         let doubtful =
-                            lanes.filter(|&lane| !stands_out(*from.add(lane), scales[lane], LEAST));
+                            lanes.filter(|&lane| !stands_out(*from.add(lane), scales[lane], least));
                         found.extend(doubtful.map(|lane| [strip.image, feature + lane, h, w]));
                     }
                     match found.len() {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use tenzr_simd::pool::{self, Disjoint};
 
 use super::filters::Filters;
-use super::guards::{LEAST, stands_out};
+use super::guards::stands_out;
 use super::kernels::CHUNK;
 use super::mending::Doubts;
 use super::planes::{Planes, Rows, UNROLLED};
@@ -43,8 +43,9 @@ impl Gradient {
         let (lanes, tiles) = (tiling.routines.panel as f32 / 2.0, tiling.tiles as f32);
         let [inputs, outputs] = [tiling.channels, tiling.features].map(|n| tiling.padded(n) as f32 / lanes);
         let filters = tiling.channels.max(4) as f32 * outputs;
-        let transforms = tiles * (5.0 * (inputs + outputs) + 8.0) + 5.0 * filters * blocks(tiling) as f32;
+        let transforms = tiles * (4.0 * (inputs + outputs) + 8.0) + 5.0 * filters * blocks(tiling) as f32;
         8000.0
+            + tiling.staging()
             + Filters::copying(tiling)
             + tiling.points as f32 * (0.52 * tiles * filters * Filters::live_share(tiling) + transforms)
     }
@@ -222,7 +223,7 @@ impl Gradient {
         let (chunk, feature, steps) = (index / self.panels, index % self.panels * panel, filters.steps);
         let (count, each) = (panel.min(tiling.features - feature), tiling.w.shape[1]);
         // The blocks' errors add up as random ones do.
-        let least = LEAST * (self.blocks as f32).sqrt();
+        let least = tiling.least() * (self.blocks as f32).sqrt();
         let channels = (chunk * filters.chunk..tiling.channels).zip(cell[filters.len..].chunks_exact(panel));
         // SAFETY: a cell holds a whole block, and the caller vouches for the result.
         unsafe {

@@ -9,10 +9,6 @@ use crate::vector::Isa;
 /// A tile is left to direct sums if its largest input is over this many times that of one of its windows.
 const MOST_CONTRAST: f32 = 16.0;
 
-/// A result is in doubt below this share of its scale, the sum of the magnitudes that it was combined from.
-/// Rounding leaves about a sixteenth of that where the direct sum has a zero.
-pub(super) const LEAST: f32 = 1.0 / (1 << 21) as f32;
-
 /// The median number of binary digits in a sample of an array's elements that are not zero. It cannot exceed
 /// that of the longest, and an odd element among whole numbers does not change it.
 pub(super) fn typical_digits(view: &View, data: &[f32]) -> u32 {
@@ -33,6 +29,15 @@ pub(super) fn typical_digits(view: &View, data: &[f32]) -> u32 {
 }
 
 impl Tiling {
+    /// A result is in doubt below this share of its scale, the sum of the magnitudes that it was combined from.
+    /// Rounding leaves far less where the direct sum has a zero. A scale of few points is more often small by chance.
+    pub fn least(&self) -> f32 {
+        let (base, reach) =
+            (if self.points > POINTS { 21 } else { 18 }, self.axes[0].reach.max(self.axes[1].reach));
+        // Five taps leave the most.
+        1.0 / (1 << if reach == 5 { base - 2 } else { base }) as f32
+    }
+
     /// The tiles of a strip in which some window may hold no input near the tile's largest. `peaks` has a row for
     /// each of the strip's, and three to spare.
     pub fn uneven(&self, strip: &Strip, peaks: &mut [u32], pixels: usize) -> impl Iterator<Item = usize> {

@@ -71,6 +71,10 @@ impl Tiled {
             let undo = |&s: &Slide| Slide { stride: s.window_dilation, window_dilation: s.stride, ..s };
             let tiling =
                 tiling([0, 2, 1].map(|i| views[i].pick(&axes)), slides.iter().map(undo).collect(), true);
+            // A tap that meets only padding has a gradient of zeros, which would all be in doubt.
+            if tiling.as_ref().is_some_and(|tiling| tiling.axes.iter().any(Axis::has_idle_tap)) {
+                return None;
+            }
             candidates.extend(tiling.map(|tiling| (Gradient::cost(&tiling) * 0.93, tiling, true)));
         }
         // The factors fit timings beside the products, whose estimates leave out more.

@@ -113,6 +113,27 @@ impl Tiling {
         rows.iter().flat_map(|row| cols.iter().map(move |col| row * col)).collect()
     }
 
+    /// About how many cycles the copies of the input and of the results take.
+    pub fn staging(&self) -> f32 {
+        let ([rows, cols], tiles) = (&self.axes, self.tiles as f32);
+        let strips = (self.tiles / cols.tiles * cols.tiles.div_ceil(self.longest())) as f32;
+        // Channels go singly if they are few, or if neither they nor the pixels lie close together.
+        let pixel = |view: &View, step: usize| {
+            let (channels, apart) = (view.shape[1], view.strides[3].unsigned_abs() * step);
+            let is_scalar = channels < 4 || view.strides[1] != 1 && apart > 2;
+            if is_scalar {
+                1.2 * channels as f32
+            } else {
+                4.0 * channels.div_ceil(self.routines.panel) as f32
+            }
+        };
+        let pixels =
+            tiles * cols.advance() as f32 + strips * cols.points.saturating_sub(cols.advance()) as f32;
+        let lines = (rows.sets * cols.sets * rows.points) as f32;
+        lines * (50.0 * strips + pixels * pixel(&self.x, cols.split * cols.dilation))
+            + tiles * (rows.span * cols.span) as f32 * pixel(&self.y, 2 * cols.dilation - 1)
+    }
+
     /// The most tiles in a strip.
     pub fn longest(&self) -> usize {
         let fit = STRIP / (self.axes[0].points * self.axes[1].advance() * self.padded(self.channels));
@@ -157,13 +178,18 @@ impl Tiling {
         let (channels, strides) = (view.shape[1], &view.strides);
         // SAFETY: the caller vouches for the view and for the room, and only pixels in the image are read.
         unsafe {
-            for [rows, cols] in sets.clone() {
-                for row in 0..rows.count {
-                    let kept = if rows.kept.contains(&row) { cols.kept.clone() } else { 0..0 };
-                    for gap in [0..kept.start, kept.end..cols.count].into_iter().filter(|gap| !gap.is_empty())
-                    {
-                        to.add(row * pitch + gap.start * width).write_bytes(0, gap.len() * width);
-                    }
+            // Zeros go to every pixel that some set lacks.
+            let shared = |a: &Run, b: Run| Run {
+                kept: a.kept.start.max(b.kept.start)..a.kept.end.min(b.kept.end),
+                ..b
+            };
+            let common = sets.clone().reduce(|[a, b], [rows, cols]| [shared(&a, rows), shared(&b, cols)]);
+            let [rows, cols] = common.expect("there is a set");
+            for row in 0..rows.count {
+                let kept =
+                    if rows.kept.contains(&row) && !cols.kept.is_empty() { cols.kept.clone() } else { 0..0 };
+                for gap in [0..kept.start, kept.end..cols.count].into_iter().filter(|gap| !gap.is_empty()) {
+                    to.add(row * pitch + gap.start * width).write_bytes(0, gap.len() * width);
                 }
             }
             for (set, [rows, cols]) in sets.enumerate().filter(|(_, runs)| !runs[1].kept.is_empty()) {
