@@ -61,11 +61,13 @@ def test_complex_functions_of_ordinary_numbers(name, rng):
         np.testing.assert_allclose(part(got), part(expected).astype(float), rtol=2e-15, atol=1e-300)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.int64, np.uint64])
-def test_divisions_by_powers_of_two(dtype, rng):
+@pytest.mark.parametrize("dtype", "int8 uint8 int16 uint16 int32 uint32 int64 uint64".split())
+def test_divisions_by_constants(dtype, rng):
     info = np.iinfo(dtype)
     x = np.r_[rng.integers(info.min, info.max, 500, dtype), np.array([info.min, info.max, 0], dtype)]
-    f = lambda xp, x: [op(x, n) for n in (1, 2, 7, 64) for op in (xp.remainder, xp.floor_divide, xp.fmod)]
+    divisors = [1, 2, 3, 7, 49, 64, info.max, *([-3, info.min] if info.min else [])]
+    x = np.concatenate([x, *(x // n * n - less for n in (7, 49) for less in (0, 1))])
+    f = lambda xp, x: [op(x, n) for n in divisors for op in (xp.remainder, xp.floor_divide, xp.fmod)]
     for got, expected in zip(tenzr.jit(lambda x: f(tnp, x))(x), f(np, x), strict=True):
         np.testing.assert_array_equal(got, expected, strict=True)
     y = np.float32([1e-45, 3e-45, 1.1, 3e38, -0.0, np.inf])

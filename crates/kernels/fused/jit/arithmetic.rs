@@ -136,11 +136,23 @@ impl Builder {
         Some(self.decode(wide, lane))
     }
 
-    /// Divides integers as doubles, which is exact below `2^52`. Larger ones take the slice routine.
+    /// Divides integers as floats, which is exact below `2^23`, or as doubles below `2^52`. Larger ones take the slice
+    /// routine.
     fn divide(&mut self, func: Func, x: Value, y: Value, lane: Lane) -> Value {
-        let (a, b) = (self.convert(x, lane, Lane::F64), self.convert(y, lane, Lane::F64));
-        let ratio = self.op(op::DIV, &[a, b]);
-        let mut result = if self.avx2 && (lane == Lane::I32 || lane.size() < 4) {
+        let float = if lane.size() < 4 { Lane::F32 } else { Lane::F64 };
+        let (a, b) = (self.convert(x, lane, float), self.convert(y, lane, float));
+        let ratio = match self.bits(y).filter(|_| lane.size() == 4) {
+            // A reciprocal that is a little too great reaches each whole quotient, and lifts no other to the next.
+            Some(bits) => {
+                let divisor = if lane.is_signed() { f64::from(bits as i32) } else { f64::from(bits as u32) };
+                let reciprocal = self.float(true, (1.0 + 2f64.powi(-40)) / divisor);
+                self.op(op::MUL, &[a, reciprocal])
+            }
+            None => self.op(op::DIV, &[a, b]),
+        };
+        let mut result = if float == Lane::F32 {
+            self.op(op::FLOAT_TO_SIGNED, &[ratio])
+        } else if self.avx2 && lane == Lane::I32 {
             let halves = self.map(Form::Vector(op::F64_TO_I32, None), &[ratio]);
             self.pack(halves)
         } else {
