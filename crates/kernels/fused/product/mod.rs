@@ -147,7 +147,11 @@ impl Pass {
                 let moves = copies.into_iter().map(|(dims, old, new)| (dims, vec![(0, old)], new));
                 (mover(lane, [buffers[rows].len, len], moves.collect()), len * lane.size())
             });
-        let unpack = (parts > 1 || summands.iter().any(|summand| is_strided(&summand.result))).then(|| {
+        let unpack = (parts > 1
+            || summands
+                .iter()
+                .any(|summand| is_strided(&summand.result) || tiling.collides(&summand.result)))
+        .then(|| {
             let (copies, len) =
                 restage(dims, &tiling, summands.iter_mut().map(|summand| &mut summand.result));
             let moves = copies.into_iter().map(|(dims, old, new)| {

@@ -160,25 +160,36 @@ impl Tiling {
         let mut repeat = None;
         let loops = if is_kept(vector) {
             axes[vector].tile = lanes * fitting(dims[vector], lanes, room.min(WRITTEN_OUT / terms).min(8));
-            // If groups cut the columns short, a call runs along the groups, and comes back for the rest of each.
-            let groups = order[0].iter().copied().rfind(|&axis| axis != vector);
-            let outer = groups
-                .filter(|&axis| Some(pitch(axis)) < next_summed.map(pitch))
-                .filter(|&axis| dims[vector] <= COLUMNS / 16 && dims[axis] > dims[vector] / axes[vector].tile)
-                .unwrap_or(vector);
-            if outer != vector && pitch(vector) > 0 {
-                order[0].retain(|axis| *axis != vector);
-                order[2].insert(0, vector);
+            let (inner, width) = (next_summed?, axes[vector].tile * size);
+            // Groups of scales, or heads, may cut each line of the matrix into short runs of columns.
+            let groups = order[0].iter().copied().rfind(|&axis| axis != vector && pitch(axis) < pitch(inner));
+            let mut outer = vector;
+            match groups.filter(|_| dims[vector] <= COLUMNS / 16) {
+                Some(groups) if width >= LINE && dims[vector] >= 2 * axes[vector].tile => {
+                    repeat = Some(groups)
+                }
+                // A call runs along the groups, and comes back for the rest of each.
+                Some(groups) => {
+                    outer = groups;
+                    order[0].retain(|axis| *axis != vector);
+                    order[2].retain(|axis| *axis != vector);
+                    order[2].insert(0, vector);
+                }
+                None => {}
             }
-            let (inner, step) = (next_summed?, axes[outer].tile * pitch(outer).max(1));
-            axes[outer].limit(COLUMNS * size / step);
-            let (far, most) = (order[1][0], STREAMS / terms.min(2));
-            let tile = fitting(dims[far], 1, most);
+            let mut line = 1;
+            for axis in [Some(outer), repeat].into_iter().flatten() {
+                let step = axes[axis].tile * pitch(axis).max(1);
+                axes[axis].limit(COLUMNS * size / step);
+                line = (axes[axis].call * step).min(pitch(inner));
+            }
+            // The processor prefetches a stream only if it is read in order, so a call takes little of each. A narrow
+            // tile needs more terms to repay its sums' way to memory, and fewer streams, whose lines must stay longer.
+            let (far, is_narrow) = (order[1][0], axes[vector].tile <= 2 * lanes);
+            let tile = fitting(dims[far], 1, if is_narrow || terms > 1 { STREAMS / 2 } else { STREAMS });
             axes[far] = Axis { tile, apart: is_apart, ..axes[far] };
-            // The processor prefetches a stream only if it is read in order, so a call takes little of each.
-            let line = (axes[outer].call * step).min(pitch(inner));
-            let most = (1024 / line).max(1) << usize::from(axes[vector].tile <= 2 * lanes);
-            axes[inner].limit(most.min(CHAIN / tile));
+            axes[inner]
+                .limit((1024 / line).max(1).saturating_mul(if is_narrow { 4 } else { 1 }).min(CHAIN / tile));
             [Some(outer), Some(inner)]
         } else {
             let vectors = dims[vector].div_ceil(lanes);
@@ -235,6 +246,14 @@ impl Tiling {
         let lines =
             self.axes.iter().zip(&row.strides).filter(|(_, stride)| **stride != 0).map(|(axis, _)| axis.tile);
         row.strides[self.vector] == 0 && lines.product::<usize>() > STREAMS
+    }
+
+    /// Whether a call writes single results to many lines that compete for the same few sets of the cache.
+    pub fn collides(&self, result: &Affine) -> bool {
+        let far =
+            self.axes.iter().zip(&result.strides).filter(|(_, stride)| **stride != 0 && **stride % 256 == 0);
+        result.strides[self.vector] == 0
+            && far.map(|(axis, _)| axis.tile * axis.call).product::<usize>() > 2 * STREAMS
     }
 
     pub fn tasks(&self, jobs: usize) -> usize {
