@@ -106,28 +106,40 @@ impl Copying {
         let whole =
             if advance == 1 { (left / N).min(words.len()) } else { usize::from(left >= N) * words.len() };
         let (whole, ragged) = words.split_at_mut(whole);
-        let word = identity(
-            #[inline(always)]
-            |index: usize, [step, next]: [isize; 2], count: usize| {
-                // SAFETY: the caller vouches for the stretch, and `count` stops at the last term.
-                let term = |t: usize| {
-                    unsafe { *from.offset(index as isize * step + t as isize * next) }.into() as u32
-                };
-                (0..count).fold(flips, |word, t| word ^ (term(t) & u32::MAX >> (32 - 32 / N)) << (32 / N * t))
-            },
-        );
+        let first_ragged = from.wrapping_offset(whole.len() as isize * step);
         vectorized(
             #[inline(always)]
-            // Known steps let the compiler use vectors.
-            || match (step, next) {
-                (_, 1) if step == N as isize => {
-                    (0..whole.len()).for_each(|i| whole[i] = word(i, [N as isize, 1], N))
+            // SAFETY: the caller vouches for the stretch, and the counts stop at the last term.
+            move || unsafe {
+                // Known steps let the compiler use vectors.
+                match (step, next) {
+                    (_, 1) if step == N as isize => fill::<X, N>(whole, from, [N as isize, 1], N, flips),
+                    (1, _) => fill::<X, N>(whole, from, [1, next], N, flips),
+                    _ => fill::<X, N>(whole, from, [step, next], N, flips),
                 }
-                (1, _) => (0..whole.len()).for_each(|i| whole[i] = word(i, [1, next], N)),
-                _ => (0..whole.len()).for_each(|i| whole[i] = word(i, [step, next], N)),
+                fill::<X, N>(ragged, first_ragged, [step, next], terms % N, flips);
             },
         );
-        (whole.len()..).zip(ragged).for_each(|(index, to)| *to = word(index, [step, next], terms % N));
+    }
+}
+
+/// Puts `count` terms, which lie `next` apart, in each word of `N`. The words' first terms lie `step` apart.
+#[inline(always)]
+unsafe fn fill<X: Copy + Into<i32>, const N: usize>(
+    words: &mut [u32],
+    from: *const X,
+    [step, next]: [isize; 2],
+    count: usize,
+    flips: u32,
+) {
+    for (index, word) in words.iter_mut().enumerate() {
+        let mut bits = flips;
+        for t in 0..count {
+            // SAFETY: the caller vouches for these terms.
+            let term: i32 = unsafe { *from.offset(index as isize * step + t as isize * next) }.into();
+            bits ^= (term as u32 & u32::MAX >> (32 - 32 / N)) << (32 / N * t);
+        }
+        *word = bits;
     }
 }
 

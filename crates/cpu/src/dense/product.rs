@@ -43,7 +43,9 @@ fn large_sides(graph: &Graph, node: &Node) -> impl Iterator<Item = usize> {
     let is_matrix = move |side: usize| {
         let (Op::Dot(dot), ty) = (&node.op, graph.ty(node.inputs[side])) else { return false };
         let entries: usize = pick(&ty.shape, &dot.batch[side]).iter().product();
-        !ty.dtype.is_complex() && ty.size() >= LEAST_ELEMENTS.max(LEAST_WORK * entries) && rows(graph, node, 1 - side) > 1
+        !ty.dtype.is_complex()
+            && ty.size() >= LEAST_ELEMENTS.max(LEAST_WORK * entries)
+            && rows(graph, node, 1 - side) > 1
     };
     (if size(0) > size(1) { [0, 1] } else { [1, 0] }).into_iter().filter(move |&side| is_matrix(side))
 }
@@ -153,7 +155,9 @@ fn computed(body: &Graph, stored: Option<&Stored>) -> Option<Computed> {
     let gains = |&side: &usize| match stored.map(|stored| &stored.plan) {
         Some(Plan::Dot(product)) => {
             let (source, sum) = (body.ty(operands[side].base).dtype, body.ty(node.result()).dtype);
-            !product.streams()
+            // The kernels for a few vectors want long lines, which the heads of a cache are not.
+            let is_batched = matches!(&node.op, Op::Dot(dot) if !dot.batch[0].is_empty());
+            (!product.streams() || (is_batched && rows(body, node, side) > 1))
                 && (source != sum || sum.is_integer() || body.ty(node.inputs[side]).bytes() >= STREAMED_BYTES)
         }
         _ => true,
