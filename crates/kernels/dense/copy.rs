@@ -132,6 +132,11 @@ pub(crate) unsafe fn evens<S: Isa, X: Source>(simd: S, from: *const X, len: usiz
     // SAFETY: the caller vouches for the first and the last element, and so for those between.
     let mut pair =
         unsafe { [X::load(simd, from, Some(first)), X::load(simd, from.add(first), Some(reach - first))] };
+    if X::Wide::WORDS == 1
+        && let Some(evens) = simd.even_words(pair)
+    {
+        return evens;
+    }
     // One more perfect shuffle would restore the order, so these undo one.
     for _ in 0..lanes.ilog2() {
         pair = simd.zip(pair[0], pair[1], X::Wide::WORDS);

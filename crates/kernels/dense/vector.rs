@@ -90,6 +90,12 @@ pub(crate) trait Isa: Simd {
         sums[0]
     }
 
+    /// Every other word of two vectors, if this set has a faster way than zips.
+    #[inline(always)]
+    fn even_words(self, _pair: [Self::u32s; 2]) -> Option<Self::u32s> {
+        None
+    }
+
     /// Transposes a square of words and says so, if this set has a faster way than zips.
     #[inline(always)]
     fn transpose_words(self, _rows: &mut [Self::u32s; MAX_LANES]) -> bool {
@@ -203,6 +209,12 @@ mod x86 {
                     _ => self.avx2._mm256_maskstore_epi32(to.cast(), first(self, words), cast(vector)),
                 }
             }
+        }
+
+        #[inline(always)]
+        fn even_words(self, [a, b]: [Self::u32s; 2]) -> Option<Self::u32s> {
+            let quarters = self.avx._mm256_shuffle_ps::<0b10_00_10_00>(cast(a), cast(b));
+            Some(cast(self.avx2._mm256_permute4x64_epi64::<0b11_01_10_00>(cast(quarters))))
         }
 
         /// Shuffles across the halves of a vector are slow, so only the last step has them.
