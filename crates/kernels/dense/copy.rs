@@ -38,7 +38,8 @@ pub(crate) unsafe fn copy<S: Isa, X: Source>(block: &Block<X::Wide>) {
                     let (i, j) = (i as isize, j as isize);
                     (from.offset(i * x.from + j * y.from), to.offset(i * x.to + j * y.to))
                 };
-                let is_short = y.len < 4 && x.len > y.len;
+                // A few elements at each of many near places go faster singly, along the longer side.
+                let is_short = y.len < 4 && x.len > y.len && x.to.abs() <= 64;
                 if y.to == 1 && y.from == 1 && y.len.is_multiple_of(2 * lanes) && !add {
                     for i in 0..x.len {
                         let ((from, to), mut j) = (at(i, 0), 0);
