@@ -19,8 +19,8 @@ from .workloads.registry import Inputs, Program, backward
 _M, _K, _N = 256, 1024, 2048
 _HEADS, _LENGTH, _WIDTH = 12, 256, 768
 
-# Nine pairs of a layer and a sequence. A token meets 12 squares of weights in each, and on average half of the
-# keys and values. The gradient needs two more products for each.
+# Nine pairs of a layer and a sequence. A token meets 12 squares of weights in each, and on average half of
+# the keys and values. The gradient needs two more products for each.
 _FORWARD = 9 * 2 * _LENGTH * _WIDTH * (12 * _WIDTH + _LENGTH)
 _FLOPS = {f"{dtype} product": 2 * _M * _K * _N for dtype in ("int8", "bfloat16", "float32")} | {
     "transformer": _FORWARD,

@@ -150,6 +150,43 @@ def test_every_value_of_a_packed_dtype_is_read_as_ml_dtypes_reads_it(name):
         np.testing.assert_array_equal(ours[0], q[0].astype(F32))
 
 
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TENZR_TEST_SEEDS", 40))))
+def test_random_contractions_of_random_views_are_exact(seed):
+    rng = np.random.default_rng(seed)
+    pick = lambda *options: options[rng.integers(len(options))]
+    order = lambda axes: "".join(rng.permutation(list(axes)))
+    sizes = {
+        "b": pick(1, 2, 5),
+        "k": pick(7, 16, 33, 64, 300),
+        "l": pick(1, 2, 3, 8),
+        "m": pick(1, 1, 3, 5, 8, 11, 20),
+    }
+    sizes |= {"r": pick(1, 1, 2), "o": pick(1, 4, 17, 32)}
+    sizes["n"] = 20_000 * pick(1, 3, 9) // np.prod([sizes[axis] for axis in "bklo"]) + pick(1, 2, 8)
+    own, other, result = order("bklno"), order("bklmr"), order("bmnor")
+    shape, axis, dtype = (
+        [sizes[name] for name in own],
+        rng.integers(5),
+        pick(F32, F32, float, np.int32, np.uint32),
+    )
+    q = rng.integers(0, 99, shape).astype(pick(np.int8, np.uint8, np.int16, ml_dtypes.bfloat16))
+    scale = rng.integers(1, 4, [pick(1, n) for n in shape]).astype(pick(np.uint8, np.float16))
+    x, cut = rng.integers(0, 3, [sizes[name] for name in other]).astype(dtype), rng.integers(shape[axis])
+    view = pick(
+        lambda xp, w: w,
+        lambda xp, w: w,
+        lambda xp, w: xp.flip(w, axis),
+        lambda xp, w: xp.roll(w, cut, axis),
+        lambda xp, w: w.reshape(shape[::-1]).T,
+        lambda xp, w: w + xp.arange(shape[-1], dtype=dtype) % 2,
+    )
+    program = lambda xp, x, q, scale: (x, view(xp, q.astype(dtype) * scale.astype(dtype)))
+    ours = tenzr.jit(lambda *args: tnp.einsum(f"{other},{own}->{result}", *program(tnp, *args)))(x, q, scale)
+    np.testing.assert_array_equal(
+        ours, np.einsum(f"{other},{own}->{result}", *program(np, x, q, scale), optimize=True)
+    )
+
+
 def test_infinities_and_nans_reach_only_their_own_results():
     rng = np.random.default_rng(0)
     q, x = bytes_of(rng, (203, 301), np.int8) | 1, rng.normal(size=(3, 301)).astype(F32)

@@ -48,7 +48,10 @@ impl Cost {
                     | Op::Threefry
             );
             let fused = node.results().any(|value| fusable[value.index()] && !outputs.contains(&value));
-            if is_map || matches!(node.op, Op::Reduce { .. } | Op::Dot(_)) || (fused && eval::is_view(&node.op)) {
+            if is_map
+                || matches!(node.op, Op::Reduce { .. } | Op::Dot(_))
+                || (fused && eval::is_view(&node.op))
+            {
                 node.inputs.iter().for_each(|value| fusable[value.index()] = true);
             }
             let size = node.results().map(|value| graph.ty(value).size()).max().unwrap_or(0);

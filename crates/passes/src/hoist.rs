@@ -41,7 +41,9 @@ fn dequantising(graph: &Graph, fixed: &[Option<Value>]) -> Vec<bool> {
         let (result, ty) = (node.result().index(), graph.ty(node.result()));
         let moves = tenzr_eval::is_view(&node.op) || matches!(node.op, Op::Concat(_) | Op::Gather(_));
         let is_quick = match node.op {
-            Op::Binary(op) => matches!(op, Add | Sub | Mul | Div | Rem | Min | Max | And | Or | Xor | Shl | Shr),
+            Op::Binary(op) => {
+                matches!(op, Add | Sub | Mul | Div | Rem | Min | Max | And | Or | Xor | Shl | Shr)
+            }
             Op::Unary(op) => matches!(op, tenzr_ir::Unary::Neg | tenzr_ir::Unary::Not),
             ref op => op.is_elementwise(),
         };

@@ -81,6 +81,7 @@ pub fn join(graph: Graph) -> Graph {
     let graph = super::prelude::hoist(graph, is_large);
     let (users, mut joined, mut absorbed) =
         (Users::new(&graph), FxHashMap::default(), vec![false; graph.nodes().len()]);
+    #[expect(clippy::mutable_key_type, reason = "a region only caches its digest")]
     let mut verdicts = FxHashMap::default();
     // Of two products that a region reads, the later one takes it.
     for (position, node) in graph.nodes().iter().enumerate().rev().filter(|(_, node)| is_large(&graph, node))

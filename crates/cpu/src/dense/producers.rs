@@ -135,10 +135,7 @@ pub fn take_rows_first(graph: Graph) -> Result<Graph> {
             shape[0] = rows;
             *input = if matches!(node.op, Op::Gather(_)) {
                 let indices = push(Op::Reshape(Shape::from_slice(&[rows])), &places)?;
-                push(
-                    Op::Gather(Indexing { axes: Shape::from_slice(&[0]), at: 0 }.into()),
-                    &[*input, indices],
-                )?
+                push(Op::Gather(Indexing { axes: Shape::from_slice(&[0]), at: 0 }), &[*input, indices])?
             } else {
                 // The other starts are clamped to zero, whatever they are.
                 let operands: Values = [*input].into_iter().chain(shape.iter().map(|_| places[0])).collect();

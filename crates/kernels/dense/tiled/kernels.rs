@@ -27,6 +27,7 @@ pub(super) struct Routines {
     pub multiply_transposed: unsafe fn(&Planes),
     pub peaks: unsafe fn(*const f32, usize, &mut [u32]),
     pub scales: unsafe fn(*const f32, usize, &[f32], &mut [f32]),
+    #[expect(clippy::type_complexity, reason = "it is the signature of `stand_out`")]
     pub stand_out: unsafe fn(*const f32, [(usize, isize); 2], *const f32, f32) -> bool,
 }
 

@@ -116,9 +116,12 @@ fn restage<'a>(
     (copies, len)
 }
 
-/// A kernel from one input to one output. Each nest stores the sum of some loads.
-fn mover(lane: Lane, lens: [usize; 2], moves: Vec<(Dims, Vec<(usize, Affine)>, Affine)>) -> FusedKernel {
-    let nest = |(dims, loads, at): (Dims, Vec<(usize, Affine)>, Affine)| {
+/// Loops that store the sum of some loads, each from a buffer, at a position.
+type Move = (Dims, Vec<(usize, Affine)>, Affine);
+
+/// A kernel from one input to one output.
+fn mover(lane: Lane, lens: [usize; 2], moves: Vec<Move>) -> FusedKernel {
+    let nest = |(dims, loads, at): Move| {
         let mut nest = Nest::new(dims);
         let loads: Vec<Id> =
             loads.into_iter().map(|(from, at)| nest.push(Term::Load(from, at), lane)).collect();
