@@ -143,8 +143,10 @@ def compare(
 
     For a case whose `flops` are known, it gives the share of the cores' float32 peak that those come to.
     """
-    peak = hardware.peak() if flops else 0.0
-    runs = [in_new_process(cases, library) for library in libraries]
+    peak, runs = hardware.peak() if flops else 0.0, [in_new_process(cases, libraries[0])]
+    # A shared machine's speed drifts, and a peak that is measured too low would flatter.
+    peak = max(peak, hardware.peak()) if flops else 0.0
+    runs += [in_new_process(cases, library) for library in libraries[1:]]
     titles = [*libraries, *(f"vs {peer}" for peer in libraries[1:]), *["of peak"] * bool(flops)]
     report.header(model, *titles)
     for case, (own, result) in runs[0][0].items():

@@ -34,6 +34,11 @@ def test_einsum(rng, equation):
     np.testing.assert_array_equal(got, expected)
 
 
+def test_einsum_sums_in_its_result_type():
+    x = np.ones(200, np.int8)
+    assert tenzr.compile(single("unary_einsum", 'einsum_config = "a->"', [x], np.int32(0)))(x) == 200
+
+
 @pytest.mark.parametrize("equation", ["ab,bc", "ab,bc->ad", "abc,bc->ab", "ab->ab", "ab,bc->aa", "a1,bc->ac"])
 def test_a_bad_equation_is_refused(equation):
     x = np.ones((2, 2))

@@ -37,16 +37,7 @@ impl Cost {
         let mut fusable = vec![false; graph.num_values()];
         let outputs: FxHashSet<Value> = graph.outputs.iter().copied().collect();
         for node in graph.nodes().iter().rev() {
-            let is_map = matches!(
-                node.op,
-                Op::Unary(_)
-                    | Op::Binary(_)
-                    | Op::Compare(_)
-                    | Op::Select
-                    | Op::Fma
-                    | Op::Convert { .. }
-                    | Op::Threefry
-            );
+            let is_map = node.op == Op::Threefry || (node.op.is_elementwise() && !eval::is_view(&node.op));
             let fused = node.results().any(|value| fusable[value.index()] && !outputs.contains(&value));
             if is_map
                 || matches!(node.op, Op::Reduce { .. } | Op::Dot(_))

@@ -56,3 +56,13 @@ pub fn prepare(kernel: Kernel, body: &Region) -> Result<Box<dyn Runner>> {
         Kernel::Product | Kernel::Attention => dense::prepare(kernel, body),
     }
 }
+
+fn shows_plans() -> bool {
+    std::env::var_os("TENZR_PLANS").is_some()
+}
+
+fn show_plan(plan: &impl std::fmt::Debug) {
+    if shows_plans() {
+        eprintln!("{plan:?}");
+    }
+}

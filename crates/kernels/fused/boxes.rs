@@ -11,7 +11,7 @@ use crate::nest::{Buffer, Dims, Home, Nest};
 use crate::ports::{Hints, Port, Ports};
 use crate::program::{Program, Slot, TileKernel};
 
-/// The most columns of a call. For longer rows the code would align its stores, which a box's short ones do not repay.
+/// The most columns of a call. For longer rows AVX2 code would align its stores, which a box's short ones do not repay.
 const COLUMNS: usize = 1008;
 
 pub struct BoxKernel {

@@ -239,9 +239,7 @@ impl Computed {
             let more = more.map(|(ty, home)| Buffer { lane, len: ty.size(), home });
             let nests: Vec<Nest> = parts.iter().map(|part| part.summed(index)).collect();
             let product = StreamedProduct::new(&[&buffers[..], &more].concat(), &nests, index)?;
-            if std::env::var_os("TENZR_PLANS").is_some() {
-                eprintln!("{product:?}");
-            }
+            crate::show_plan(&product);
             Some(Engine::Streamed(product))
         };
         let blocked = || {

@@ -54,7 +54,7 @@ impl Producer {
     /// Whether it is like a dequantisation: it expands, and is cheap enough to repeat for each use.
     pub fn unpacks(&self) -> bool {
         let is_cheap = |node: &Node| matches!(node.op, Op::Gather(_)) || cost(&node.op) <= MOST_COST;
-        self.expands() && self.graph.nodes().iter().all(is_cheap)
+        !self.positions.is_empty() && self.expands() && self.graph.nodes().iter().all(is_cheap)
     }
 
     /// Whether it makes at least twice the bytes that it reads.

@@ -30,9 +30,8 @@ fn expand_chosen_products(graph: Graph, chosen: &[bool]) -> Graph {
     })
 }
 
-/// Rewrites checks of arrays, the positions of extremes, gathers from narrow or computed tables, and gathers and scatters of one
-/// element in each row.
-/// It runs before the kernels that would take those are chosen.
+/// Rewrites checks of arrays, the positions of extremes, gathers from narrow or computed tables, and gathers and
+/// scatters of one element in each row. It runs before the kernels that would take those are chosen.
 pub fn expand(graph: Graph) -> Graph {
     let uses = graph.use_counts();
     let free_axes: Vec<_> =
@@ -74,8 +73,8 @@ pub fn expand(graph: Graph) -> Graph {
             None => w.widened_gather(op, inputs),
         }),
     });
-    // What a hastened gather leaves unused would count as a reader.
-    let graph = if hastened.contains(&true) { tenzr_passes::prune(&graph) } else { graph };
+    // What a rewritten gather leaves unused would count as a reader.
+    let graph = if chosen.contains(&true) { tenzr_passes::prune(&graph) } else { graph };
     if searches { share_reductions(graph) } else { graph }
 }
 

@@ -64,9 +64,7 @@ pub fn nests(body: &Region) -> Result<(Vec<Buffer>, Vec<Nest>)> {
 pub fn prepare(body: &Region) -> Result<Box<dyn Runner>> {
     let (buffers, nests) = nests(body)?;
     let kernel = FusedKernel::new(body.num_inputs(), buffers, &nests);
-    if std::env::var_os("TENZR_PLANS").is_some() {
-        eprintln!("{kernel:?}");
-    }
+    crate::show_plan(&kernel);
     Ok(Box::new(kernel))
 }
 

@@ -81,7 +81,8 @@ fn is_copy(graph: &Graph, node: &Node) -> bool {
     const SHORT_ROW: usize = 16;
     const MANY_ROWS: usize = 256;
     let shape = &graph.ty(node.result()).shape;
-    let has_short_rows = || matches!(shape[..], [.., last] if last <= SHORT_ROW && shape.iter().product::<usize>() >= MANY_ROWS * last);
+    let size = graph.ty(node.result()).size();
+    let has_short_rows = || shape.last().is_some_and(|&last| last <= SHORT_ROW && size >= MANY_ROWS * last);
     match &node.op {
         Op::Concat(axis) => axis + 1 < shape.len() || !has_short_rows(),
         Op::Pad(pad) => pad.edges.last() == Some(&(0, 0)) || !has_short_rows(),

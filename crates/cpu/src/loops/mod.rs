@@ -142,7 +142,7 @@ pub fn compile(body: &Loop, addresses: &Addresses) -> Result<Option<Compiled>> {
     let Emitter { code, most_held, kernels, .. } = emitter;
     code.finalize(target);
 
-    function.set_disasm(std::env::var_os("TENZR_PLANS").is_some());
+    function.set_disasm(crate::shows_plans());
     match module.define_function(id, &mut function) {
         Err(cranelift_module::ModuleError::Allocation { .. }) => return Ok(None),
         outcome => outcome.map_err(|error| anyhow::anyhow!("cannot compile a loop: {error:?}"))?,

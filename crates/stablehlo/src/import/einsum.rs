@@ -8,7 +8,7 @@ use tenzr_trace::transform::term::{Term, term};
 
 use super::Inst;
 use super::elementwise::cast;
-use super::products::{precision, product};
+use super::products::{breadth, precision, product};
 
 /// A letter for each axis. Those of an ellipsis count from the right, beyond the letters.
 type Labels = Vec<usize>;
@@ -58,7 +58,10 @@ pub fn einsum(inst: &Inst) -> Result<Expr> {
     let (given, wanted) = (given.collect::<Result<Vec<_>>>()?, labels(result, inst.rank(0)?)?);
     let operand = |i: usize| {
         let other = given.get(1 - i).map_or(&[][..], |other| other);
-        reduced(term(&inst.inputs[i]), given[i].clone(), |label| {
+        // The labels that only it has are summed here, and no more narrowly than the others.
+        let (x, to) = (term(&inst.inputs[i]), inst.dtype(0)?);
+        let is_wider = breadth(to) > breadth(x.dtype()) && to.bits() >= x.dtype().bits();
+        reduced(if is_wider { cast(&x, to) } else { x }, given[i].clone(), |label| {
             wanted.contains(label) || other.contains(label)
         })
     };

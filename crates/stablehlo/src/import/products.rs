@@ -23,12 +23,16 @@ pub fn precision(inst: &Inst) -> Precision {
     }
 }
 
+/// Orders dtypes by the values that they hold.
+pub fn breadth(dtype: DType) -> (Kind, usize) {
+    (dtype.kind().max(Kind::Signed), dtype.bits())
+}
+
 /// Multiplies in the widest dtype of the operands and the result, and gives the result's.
 pub fn product(inst: &Inst, op: Op, [a, b]: [Term; 2]) -> Result<Expr> {
     let result = inst.dtype(0)?;
-    let rank = |dtype: &DType| (dtype.kind().max(Kind::Signed), dtype.bits());
     let dtypes = [a.dtype(), b.dtype(), result];
-    let common = match dtypes.into_iter().max_by_key(rank).unwrap_or(result) {
+    let common = match dtypes.into_iter().max_by_key(|&dtype| breadth(dtype)).unwrap_or(result) {
         DType::Bool => DType::I64,
         // Neither of two narrow floats need hold the other's values.
         widest if widest.is_narrow_float() && dtypes.iter().any(|&dtype| dtype != widest) => DType::F32,

@@ -15,14 +15,7 @@ fn cut_inputs(graph: &Graph, node: &Node, rows: usize) -> Option<Vec<bool>> {
     let all = |holds: bool| holds.then(|| vec![true; node.inputs.len()]);
     let first = || &graph.ty(node.inputs[0]).shape;
     match &node.op {
-        Op::Unary(_)
-        | Op::Binary(_)
-        | Op::Compare(_)
-        | Op::Select
-        | Op::Fma
-        | Op::Convert { .. }
-        | Op::Bitcast(_)
-        | Op::Threefry => all(true),
+        op if op.is_elementwise() || *op == Op::Threefry => all(true),
         Op::Broadcast { axes, .. } => Some(vec![axes.first() == Some(&0) && first()[0] == rows]),
         Op::Reshape(_) => all(first().first() == Some(&rows)),
         Op::Transpose(permutation) => all(permutation[0] == 0),

@@ -31,9 +31,7 @@ impl Tiles {
         inputs.iter().enumerate().for_each(|(index, &buffer)| own[buffer].home = Home::Input(index));
         outputs.iter().enumerate().for_each(|(index, &buffer)| own[buffer].home = Home::Output(index));
         let kernel = FusedKernel::new(inputs.len(), own, nests);
-        if std::env::var_os("TENZR_PLANS").is_some() {
-            eprintln!("{kernel:?}");
-        }
+        crate::show_plan(&kernel);
         Tiles { kernel: Arc::new(kernel), inputs: inputs.len(), arguments: [inputs, outputs].concat() }
     }
 }
