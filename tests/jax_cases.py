@@ -199,6 +199,8 @@ def case_a_long_run_frees_the_gil_and_stops_at_ctrl_c():
         jax.debug.callback(threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start)
         return lax.while_loop(lambda x: x < 2, jnp.cos, x)
 
+    # A process that a shell starts in the background ignores the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         try:
             jax.jit(endless)(0.0)
