@@ -362,7 +362,7 @@ def test_the_table_has_every_primitive():
     text = " ".join(str(tenzr.make_txpr(f)(*args)) for f, *args in CASES.values())
     # These have no derivative, or no order of their results. tests/test_general_matrices.py has them.
     primitives -= {"eig", "hessenberg", "schur"}
-    # Only foreign modules have these. tests/test_reader_effects.py has them.
+    # Only foreign modules have these. The tests of the reader have them.
     primitives -= {"fma", "entropy"}
     # These appear only inside a derivative or a vmap, after the transforms, or on several devices.
     assert primitives - set(re.findall(r"\w+", text)) <= {

@@ -157,13 +157,13 @@ mod x86 {
     /// Defines a function of one instruction. Its intrinsic would not inline into pulp's functions, which enable fewer
     /// features.
     macro_rules! instruction {
-        ($name:ident, $text:literal, $feature:literal, $class:ident, $vector:ty) => {
+        ($name:ident, $text:literal, $feature:literal, $class:ident, $vector:ty, $($input:ident),+) => {
             #[inline]
             #[target_feature(enable = $feature)]
-            unsafe fn $name(a: $vector, b: $vector, mut sums: $vector) -> $vector {
+            unsafe fn $name($($input: $vector,)+ mut sums: $vector) -> $vector {
                 // SAFETY: the caller vouches for the instruction, which touches only these registers.
                 unsafe {
-                    asm!($text, inout($class) sums, in($class) a, in($class) b, options(pure, nomem, nostack, preserves_flags));
+                    asm!($text, inout($class) sums, $(in($class) $input,)+ options(pure, nomem, nostack, preserves_flags));
                 }
                 sums
             }
@@ -171,9 +171,12 @@ mod x86 {
     }
 
     // The bytes of the first factor are unsigned.
-    instruction!(dot_quads_256, "{{vex}} vpdpbusd {}, {}, {}", "avx2", ymm_reg, __m256i);
-    instruction!(dot_quads, "vpdpbusd {}, {}, {}", "avx512f", zmm_reg, __m512i);
-    instruction!(dot_pairs, "vdpbf16ps {}, {}, {}", "avx512f", zmm_reg, __m512i);
+    instruction!(dot_quads_256, "{{vex}} vpdpbusd {}, {}, {}", "avx2", ymm_reg, __m256i, a, b);
+    instruction!(dot_quads, "vpdpbusd {}, {}, {}", "avx512f", zmm_reg, __m512i, a, b);
+    instruction!(dot_pairs, "vdpbf16ps {}, {}, {}", "avx512f", zmm_reg, __m512i, a, b);
+    // The compiler would reorder plain sums of integers, and run out of registers.
+    instruction!(add_256, "vpaddd {0}, {0}, {1}", "avx2", ymm_reg, __m256i, terms);
+    instruction!(add, "vpaddd {0}, {0}, {1}", "avx512f", zmm_reg, __m512i, terms);
 
     impl Isa for V3 {
         const WIDTH: usize = 2;
@@ -187,10 +190,12 @@ mod x86 {
             sums: Self::u32s,
         ) -> Self::u32s {
             let (x86, a, b, sums) = (self.avx2, cast(a), cast(b), cast(sums));
-            cast(match MODE {
-                HALVES => x86._mm256_add_epi32(sums, x86._mm256_madd_epi16(a, b)),
-                // SAFETY: as for the caller.
-                _ => unsafe { dot_quads_256(b, a, sums) },
+            // SAFETY: as for the caller.
+            cast(unsafe {
+                match MODE {
+                    HALVES => add_256(x86._mm256_madd_epi16(a, b), sums),
+                    _ => dot_quads_256(b, a, sums),
+                }
             })
         }
 
@@ -266,7 +271,7 @@ mod x86 {
             cast(unsafe {
                 match MODE {
                     PAIRS => dot_pairs(a, b, sums),
-                    HALVES => self.avx512f._mm512_add_epi32(sums, self.avx512bw._mm512_madd_epi16(a, b)),
+                    HALVES => add(self.avx512bw._mm512_madd_epi16(a, b), sums),
                     _ => dot_quads(b, a, sums),
                 }
             })
