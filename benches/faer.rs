@@ -1,4 +1,4 @@
-//! Our large products beside faer's, which gets an equal share of the columns on each of the same threads.
+//! Our large products beside faer's, which gets an equal share of the rows on each of the same threads.
 //!
 //! cargo run --release -p tenzr-linalg --example faer
 
