@@ -7,13 +7,13 @@ use std::time::Instant;
 use faer::linalg::matmul::matmul;
 use faer::traits::RealField;
 use faer::{Accum, MatMut, MatRef, Par};
-use tenzr_dense::{Element, Loop, Nest, Product};
-use tenzr_simd::pool;
+use tenzr_dense::{Loop, Nest, Product};
+use tenzr_simd::{Lane, pool};
 
 const SIZES: [[usize; 3]; 5] = [[512; 3], [1024; 3], [1500, 1100, 1300], [130, 770, 3000], [3000, 200, 700]];
 
 /// The median of how many times as fast ours is, in turns. Each flag says that an operand is stored transposed.
-fn compare<T>(element: Element, [m, k, n]: [usize; 3], flips: [bool; 2]) -> f64
+fn compare<T>(element: Lane, [m, k, n]: [usize; 3], flips: [bool; 2]) -> f64
 where
     T: RealField + bytemuck::Pod + From<u8>,
 {
@@ -35,7 +35,7 @@ where
     let mut ratios = [(); 9].map(|()| {
         let start = Instant::now();
         let out = bytemuck::cast_slice_mut(&mut ours);
-        product.run(bytemuck::cast_slice(&a), bytemuck::cast_slice(&b), out).expect("there is memory");
+        product.run(bytemuck::cast_slice(&a), bytemuck::cast_slice(&b), out, None).expect("there is memory");
         let middle = Instant::now();
         // faer's results lie by columns, so it computes the transpose.
         pool::for_chunks(&mut theirs, share * n, |part, out| {
@@ -52,8 +52,8 @@ where
 
 fn main() {
     println!("| times as fast as faer | a @ b | a @ b.T | a.T @ b |\n|---|---:|---:|---:|");
-    for (name, element) in [("float32", Element::F32), ("float64", Element::F64)] {
-        let compare = if element == Element::F32 { compare::<f32> } else { compare::<f64> };
+    for (name, element) in [("float32", Lane::F32), ("float64", Lane::F64)] {
+        let compare = if element == Lane::F32 { compare::<f32> } else { compare::<f64> };
         for size @ [m, k, n] in SIZES {
             let [plain, second, first] =
                 [[false; 2], [false, true], [true, false]].map(|flips| compare(element, size, flips));

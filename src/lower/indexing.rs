@@ -65,7 +65,7 @@ impl<'c> Builder<'c> {
              scatter_dims_to_operand_dims = {axes:?}, index_vector_dim = {rank}>"
         );
         let update = self.region(&[self.ty(x.dtype(), &[]); 2], |pair| {
-            [combine.map_or(pair[1], |monoid| pair[0].binary(monoid.binary(), pair[1]))]
+            [combine.map_or(pair[1], |monoid| pair[0].binary(monoid.into(), pair[1]))]
         });
         let attributes = [("scatter_dimension_numbers", self.attribute(&numbers))];
         let inputs = [x, self.index_vectors(&indices), updates];

@@ -66,7 +66,7 @@ impl<'c> Builder<'c> {
         if let Op::ReduceWindow { monoid: monoid @ (Monoid::Max | Monoid::Min), .. } = op {
             // A window of padding alone holds the wide dtype's identity, which the narrow one may lack.
             let identity = outputs[0].like(Scalar::identity(*monoid, results[0].dtype));
-            outputs[0] = outputs[0].binary(monoid.binary(), identity);
+            outputs[0] = outputs[0].binary((*monoid).into(), identity);
         }
         Some(outputs.iter().zip(results).map(|(x, ty)| x.convert(ty.dtype)).collect())
     }

@@ -23,7 +23,7 @@ impl<'c> Builder<'c> {
     }
 
     fn combiner(&'c self, monoid: Monoid, dtype: DType) -> Region<'c> {
-        self.region(&[self.ty(dtype, &[]); 2], |pair| [pair[0].binary(monoid.binary(), pair[1])])
+        self.region(&[self.ty(dtype, &[]); 2], |pair| [pair[0].binary(monoid.into(), pair[1])])
     }
 
     pub fn reduce(&'c self, monoid: Monoid, axes: &[usize], x: Val<'c>, ty: Ty<'c>) -> Val<'c> {
@@ -108,7 +108,7 @@ impl<'c> Builder<'c> {
             within.slice_axis(axis + 1, BLOCK - 1..BLOCK).reshape(&shape).slice_axis(axis, 0..blocks - 1);
         let before = self.prefixes(monoid, axis, totals, identity).pad_axis(axis, 1, 0, identity);
         let joined =
-            before.broadcast(&split, &other_axes(split.len(), &[axis + 1])).binary(monoid.binary(), within);
+            before.broadcast(&split, &other_axes(split.len(), &[axis + 1])).binary(monoid.into(), within);
         joined.reshape(&padded.shape()).slice_axis(axis, 0..n)
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::builder::Form;
-use crate::expr::{Stage, trace};
+use crate::expr::{Tracing, trace};
 use crate::ir::{Graph, Linalg, Op};
 use crate::ops::general::fma_without_instruction;
 
@@ -26,7 +26,7 @@ pub fn without_fma(graph: &Graph) -> Result<Option<Graph>> {
         if node.op == Op::Fma {
             let types: Vec<_> = node.inputs.iter().map(|&value| graph.ty(value).clone()).collect();
             let steps =
-                trace(Stage::Jit, &types, |x| Ok(vec![fma_without_instruction([&x[0], &x[1], &x[2]])?]))?;
+                trace(Tracing::Jit, &types, |x| Ok(vec![fma_without_instruction([&x[0], &x[1], &x[2]])?]))?;
             // The passes inline it.
             node.op = Op::Checkpoint(steps.graph);
             return Ok(());

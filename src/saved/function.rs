@@ -65,7 +65,7 @@ impl Function {
         inputs: &[Type],
         body: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>,
     ) -> Result<Function> {
-        Ok(Function::new(name, expr::trace(expr::Stage::Jit, inputs, body)?, Options::default()))
+        Ok(Function::new(name, expr::trace(expr::Tracing::Jit, inputs, body)?, Options::default()))
     }
 
     /// Compiles StableHLO text or bytecode from any producer.

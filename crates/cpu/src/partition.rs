@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tenzr_ir::{Binary, Graph, Kernel, Node, Op, Rebuild, Value, Values};
-use tenzr_trace::expr::{Stage, trace};
+use tenzr_trace::expr::{Tracing, trace};
 use tenzr_trace::transform::{has_row_work, with_rows_batched};
 
 use crate::{Options, dense, evaluate, fused, loops, tiny_linalg};
@@ -141,6 +141,6 @@ fn batch_rows(graph: Graph) -> Result<Graph> {
     if !has_row_work(&graph) {
         return Ok(graph);
     }
-    let batched = trace(Stage::Region, graph.input_types(), |inputs| with_rows_batched(&graph, inputs))?;
+    let batched = trace(Tracing::Region, graph.input_types(), |inputs| with_rows_batched(&graph, inputs))?;
     tenzr_passes::optimize(&batched.graph)
 }

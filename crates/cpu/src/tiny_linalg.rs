@@ -9,7 +9,7 @@ use tenzr_ir::Binary::{And, Div, Mul, Sub};
 use tenzr_ir::Comparison::{Eq, Gt};
 use tenzr_ir::{DType, Graph, Linalg, Op, Type, Unary};
 use tenzr_passes as passes;
-use tenzr_trace::expr::{Expr, Stage, interpret, trace};
+use tenzr_trace::expr::{Expr, Tracing, interpret, trace};
 use tenzr_trace::ops::{self, binary, compare, literal, select, unary};
 
 /// The most rows or columns. The work grows with the cube.
@@ -74,7 +74,7 @@ fn rewrite(graph: &Graph, in_loop: bool) -> Result<Graph> {
         }
     };
     let replay = |inputs: &[Expr]| interpret(graph, inputs.to_vec(), |node, inputs| rule(&node.op, inputs));
-    Ok(Graph::clone(&trace(Stage::Region, graph.input_types(), replay)?.graph))
+    Ok(Graph::clone(&trace(Tracing::Region, graph.input_types(), replay)?.graph))
 }
 
 fn entries(x: &Expr) -> Result<Entries> {

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use smallvec::SmallVec;
-use tenzr_arrange::{Addresses, Combine, Indices, Layout, Number, Updates, View, scatter};
+use tenzr_arrange::{Addresses, Indices, Layout, Updates, View, scatter};
+use tenzr_simd::Lane;
 
 use super::{dense_as, widened, write_through};
 use tenzr_ir::{DType, Indexing, Monoid, Tensor, Type};
@@ -87,23 +88,7 @@ impl<'a> Selection<'a> {
     }
 }
 
-/// A monoid on a dtype, as the kernels name it once the dtype is [`widened`].
-pub fn fold(monoid: Monoid, dtype: DType) -> (Combine, Number) {
-    let combine = match monoid {
-        Monoid::Sum => Combine::Sum,
-        Monoid::Prod => Combine::Prod,
-        Monoid::Max => Combine::Max,
-        Monoid::Min => Combine::Min,
-    };
-    let number = match widened(dtype) {
-        DType::I64 => Number::I64,
-        DType::U32 => Number::U32,
-        DType::U64 => Number::U64,
-        DType::F32 => Number::F32,
-        DType::F64 => Number::F64,
-        DType::C64 => Number::C64,
-        DType::C128 => Number::C128,
-        _ => Number::I32,
-    };
-    (combine, number)
+/// A monoid on a dtype, as the kernels take it once the dtype is [`widened`].
+pub fn fold(monoid: Monoid, dtype: DType) -> (Monoid, Lane) {
+    (monoid, crate::elementwise::table::lane(widened(dtype)).expect("a widened dtype has a lane"))
 }

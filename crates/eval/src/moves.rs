@@ -120,7 +120,7 @@ pub fn threefry(inputs: &[Tensor], outputs: &mut [&mut [u8]]) -> Result<()> {
         });
         // SAFETY: tasks have the same parts of the second result as of the first, which do not overlap.
         let second = unsafe { second.range(start, first.len()) };
-        tenzr_arrange::threefry(words, [first, second]);
+        tenzr_arrange::threefry::encrypt(words, [first, second]);
     });
     Ok(())
 }

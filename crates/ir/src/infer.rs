@@ -351,13 +351,13 @@ fn rule(op: &Op, inputs: &[&Type]) -> Rule<Types> {
         }
         Op::Scatter { indexing, combine } => {
             let ([x, updates], indices) = leading(inputs)?;
-            supported(combine.is_none_or(|monoid| monoid.binary().accepts(x.dtype)))?;
+            supported(combine.is_none_or(|monoid| Binary::from(monoid).accepts(x.dtype)))?;
             need(updates.shape == gathered(x, indexing, indices)?, "the updates have the wrong shape")?;
             joined(x, updates, &x.shape)?
         }
         Op::Reduce { monoid, axes } => {
             let x = only()?;
-            supported(monoid.binary().accepts(x.dtype)).and(ascending(axes, x.rank()))?;
+            supported(Binary::from(*monoid).accepts(x.dtype)).and(ascending(axes, x.rank()))?;
             x.with_shape(&pick(&x.shape, &other_axes(x.rank(), axes)))
         }
         Op::ArgReduce { axis, .. } => {
@@ -368,12 +368,12 @@ fn rule(op: &Op, inputs: &[&Type]) -> Rule<Types> {
         }
         Op::Cumulative { monoid, axis, .. } => {
             let x = only()?;
-            supported(monoid.binary().accepts(x.dtype)).and(ascending(&[*axis], x.rank()))?;
+            supported(Binary::from(*monoid).accepts(x.dtype)).and(ascending(&[*axis], x.rank()))?;
             x.clone()
         }
         Op::ReduceWindow { monoid, size, window } => {
             let x = only()?;
-            supported(monoid.binary().accepts(x.dtype))
+            supported(Binary::from(*monoid).accepts(x.dtype))
                 .and(need(!size.contains(&0), "the window is empty"))?;
             x.with_shape(&slid(&x.shape, size, window)?)
         }

@@ -18,7 +18,6 @@ mod rebuild;
 mod scalar;
 mod sharding;
 mod tensor;
-pub mod threefry;
 mod types;
 
 pub use digest::Digest;
@@ -32,6 +31,7 @@ pub use op::*;
 pub use rebuild::Rebuild;
 pub use scalar::{Format, Scalar, Specials, narrow};
 pub use tensor::{Element, Storage, Strides, Tensor};
+pub use tenzr_arrange::threefry;
 pub use types::{Axes, MAX_RANK, Shape, Type, other_axes, pick};
 
 /// Whether `TENZR_VERIFY` asks for the checks of tenzr's own work, which tests run with: the graph's and

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+pub use tenzr_simd::Monoid;
 
 use super::{Axes, Binary, Comparison, DType, Region, Shape, Tensor, Type, Unary};
 use crate::error::Error;
@@ -115,10 +116,6 @@ attributes! {
         /// The body is two products with a softmax between, or their gradient, and runs block by block.
         Attention,
     }
-
-    /// An associative operation with an identity. `Max` and `Min` keep NaNs, and are `any` and `all` for booleans.
-    #[derive(Copy)]
-    pub enum Monoid { Sum, Prod, Max, Min }
 
     pub struct Slice {
         pub start: Shape,
@@ -269,18 +266,9 @@ impl<'de> Deserialize<'de> for Handle {
     }
 }
 
-impl Monoid {
-    pub const fn name(self) -> &'static str {
-        match self {
-            Monoid::Sum => "sum",
-            Monoid::Prod => "prod",
-            Monoid::Max => "max",
-            Monoid::Min => "min",
-        }
-    }
-
-    pub const fn binary(self) -> Binary {
-        match self {
+impl From<Monoid> for Binary {
+    fn from(monoid: Monoid) -> Binary {
+        match monoid {
             Monoid::Sum => Binary::Add,
             Monoid::Prod => Binary::Mul,
             Monoid::Max => Binary::Max,

@@ -3,9 +3,10 @@
 use tenzr_simd::pool::{self, Disjoint};
 use tenzr_simd::vectorized;
 
-use crate::fold::{Combine, Fold, Number, instance};
+use crate::fold::{Fold, instance};
 use crate::layout::Lanes;
 use crate::split;
+use tenzr_simd::{Lane, Monoid};
 
 /// Rows of at least four blocks are scanned in blocks of this length, from the totals of the blocks before.
 const BLOCK: usize = 1 << 14;
@@ -14,14 +15,7 @@ const BLOCK: usize = 1 << 14;
 const TILE: usize = 2048;
 
 /// Writes the running combination of `values` along the axis, from its end if `reverse`.
-pub fn cumulate(
-    combine: Combine,
-    number: Number,
-    values: &[u8],
-    lanes: Lanes,
-    reverse: bool,
-    out: &mut [u8],
-) {
+pub fn cumulate(combine: Monoid, number: Lane, values: &[u8], lanes: Lanes, reverse: bool, out: &mut [u8]) {
     if !out.is_empty() {
         (instance!(scan, combine, number))(values, lanes, reverse, out)
     }

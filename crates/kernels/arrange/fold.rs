@@ -4,28 +4,6 @@ use std::marker::PhantomData;
 
 use num_complex::{Complex32, Complex64};
 
-/// An element type that can be combined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Number {
-    I32,
-    I64,
-    U32,
-    U64,
-    F32,
-    F64,
-    C64,
-    C128,
-}
-
-/// Integers wrap. `Max` and `Min` keep NaNs, put `-0.0` below `0.0`, and take no complex numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Combine {
-    Sum,
-    Prod,
-    Max,
-    Min,
-}
-
 /// An operation on one element type.
 pub(crate) trait Fold: 'static {
     type Item: bytemuck::Pod + Send + Sync;
@@ -136,37 +114,38 @@ complex_folds! {
     Prod<Complex64>, Complex64::new(1.0, 0.0), *;
 }
 
-/// The instance of a generic function for a [`Combine`] and a [`Number`].
+/// The instance of a generic function for a [`Monoid`] and a [`Lane`] of 32 bits or more.
 macro_rules! instance {
     ($function:ident, $combine:expr, $number:expr) => {{
         use num_complex::{Complex32, Complex64};
-        use $crate::fold::{Combine, Max, Min, Number::*, Prod, Sum};
+        use tenzr_simd::{Lane::*, Monoid};
+        use $crate::fold::{Max, Min, Prod, Sum};
         match ($combine, $number) {
-            (Combine::Sum, I32 | U32) => $function::<Sum<i32>>,
-            (Combine::Sum, I64 | U64) => $function::<Sum<i64>>,
-            (Combine::Sum, F32) => $function::<Sum<f32>>,
-            (Combine::Sum, F64) => $function::<Sum<f64>>,
-            (Combine::Sum, C64) => $function::<Sum<Complex32>>,
-            (Combine::Sum, C128) => $function::<Sum<Complex64>>,
-            (Combine::Prod, I32 | U32) => $function::<Prod<i32>>,
-            (Combine::Prod, I64 | U64) => $function::<Prod<i64>>,
-            (Combine::Prod, F32) => $function::<Prod<f32>>,
-            (Combine::Prod, F64) => $function::<Prod<f64>>,
-            (Combine::Prod, C64) => $function::<Prod<Complex32>>,
-            (Combine::Prod, C128) => $function::<Prod<Complex64>>,
-            (Combine::Max, I32) => $function::<Max<i32>>,
-            (Combine::Max, I64) => $function::<Max<i64>>,
-            (Combine::Max, U32) => $function::<Max<u32>>,
-            (Combine::Max, U64) => $function::<Max<u64>>,
-            (Combine::Max, F32) => $function::<Max<f32>>,
-            (Combine::Max, F64) => $function::<Max<f64>>,
-            (Combine::Min, I32) => $function::<Min<i32>>,
-            (Combine::Min, I64) => $function::<Min<i64>>,
-            (Combine::Min, U32) => $function::<Min<u32>>,
-            (Combine::Min, U64) => $function::<Min<u64>>,
-            (Combine::Min, F32) => $function::<Min<f32>>,
-            (Combine::Min, F64) => $function::<Min<f64>>,
-            (Combine::Max | Combine::Min, C64 | C128) => panic!("complex numbers have no order"),
+            (Monoid::Sum, I32 | U32) => $function::<Sum<i32>>,
+            (Monoid::Sum, I64 | U64) => $function::<Sum<i64>>,
+            (Monoid::Sum, F32) => $function::<Sum<f32>>,
+            (Monoid::Sum, F64) => $function::<Sum<f64>>,
+            (Monoid::Sum, C64) => $function::<Sum<Complex32>>,
+            (Monoid::Sum, C128) => $function::<Sum<Complex64>>,
+            (Monoid::Prod, I32 | U32) => $function::<Prod<i32>>,
+            (Monoid::Prod, I64 | U64) => $function::<Prod<i64>>,
+            (Monoid::Prod, F32) => $function::<Prod<f32>>,
+            (Monoid::Prod, F64) => $function::<Prod<f64>>,
+            (Monoid::Prod, C64) => $function::<Prod<Complex32>>,
+            (Monoid::Prod, C128) => $function::<Prod<Complex64>>,
+            (Monoid::Max, I32) => $function::<Max<i32>>,
+            (Monoid::Max, I64) => $function::<Max<i64>>,
+            (Monoid::Max, U32) => $function::<Max<u32>>,
+            (Monoid::Max, U64) => $function::<Max<u64>>,
+            (Monoid::Max, F32) => $function::<Max<f32>>,
+            (Monoid::Max, F64) => $function::<Max<f64>>,
+            (Monoid::Min, I32) => $function::<Min<i32>>,
+            (Monoid::Min, I64) => $function::<Min<i64>>,
+            (Monoid::Min, U32) => $function::<Min<u32>>,
+            (Monoid::Min, U64) => $function::<Min<u64>>,
+            (Monoid::Min, F32) => $function::<Min<f32>>,
+            (Monoid::Min, F64) => $function::<Min<f64>>,
+            other => panic!("there is no fold for {other:?}"),
         }
     }};
 }

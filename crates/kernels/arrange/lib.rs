@@ -13,18 +13,16 @@ mod layout;
 mod search;
 mod sort;
 pub mod split;
-mod threefry;
+pub mod threefry;
 
 pub use argmax::arg_extreme;
 pub use copy::{copy, copy_into};
 pub use cumulative::cumulate;
-pub use fold::{Combine, Number};
 pub use index::{Addresses, Indices, LongSums, Updates, gather, index_range, scatter};
 pub use key::Keys;
 pub use layout::{Lanes, Layout, View};
 pub use search::search_sorted;
 pub use sort::{argsort, sort, top_k};
-pub use threefry::threefry;
 
 /// Keeps the compiler from vectorising across the steps of a loop that already works on whole vectors, which it
 /// would do with slow gathers.

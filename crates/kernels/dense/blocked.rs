@@ -14,7 +14,7 @@ use crate::strategy::{Machine, Method, Strategy};
 use crate::tile::{PLAIN, QUADS};
 use crate::vector::Real;
 use crate::worker::Worker;
-use crate::{Element, Epilogue, OutOfMemory, Scratch};
+use crate::{Epilogue, Lane, OutOfMemory, Scratch};
 
 /// How an operand is read when it is packed.
 pub(crate) struct Operand<T: 'static> {
@@ -50,7 +50,7 @@ pub(crate) struct Blocked<T: 'static> {
 }
 
 impl<T: Real> Blocked<T> {
-    pub fn new(kernels: &'static Kernels<T>, nest: &Nest, mut sources: [Element; 2], threads: usize) -> Self {
+    pub fn new(kernels: &'static Kernels<T>, nest: &Nest, mut sources: [Lane; 2], threads: usize) -> Self {
         let narrow = sources.map(|source| source.size() < size_of::<T>());
         let machine = Machine {
             lanes: kernels.lanes,
@@ -106,7 +106,7 @@ impl<T: Real> Blocked<T> {
 
     /// # Safety
     /// The buffers must hold all that the nest reaches. With `finish`, [`Blocked::finishes_tiles`] must hold.
-    pub unsafe fn run_then(
+    pub unsafe fn run(
         &self,
         mut buffers: Buffers,
         add: bool,

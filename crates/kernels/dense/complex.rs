@@ -7,7 +7,7 @@ use crate::kernels::Kernels;
 use crate::nest::{Loop, Nest, OUT, Walk, shifted};
 use crate::product::Buffers;
 use crate::vector::Real;
-use crate::{Element, OutOfMemory, Scratch};
+use crate::{Lane, OutOfMemory, Scratch};
 
 pub(crate) struct Parts<T: 'static> {
     product: Blocked<T>,
@@ -16,7 +16,7 @@ pub(crate) struct Parts<T: 'static> {
 }
 
 impl<T: Real + num_traits::Num> Parts<T> {
-    pub fn new(kernels: &'static Kernels<T>, nest: &Nest, part: Element, threads: usize) -> Parts<T> {
+    pub fn new(kernels: &'static Kernels<T>, nest: &Nest, part: Lane, threads: usize) -> Parts<T> {
         let (mut results, mut size) = (nest.walk(OUT, |steps| steps[OUT] != 0), 1);
         let mut loops = nest.walk(OUT, |steps| steps[OUT] == 0).0;
         for l in results.0.iter_mut().rev() {
@@ -36,7 +36,7 @@ impl<T: Real + num_traits::Num> Parts<T> {
         let (count, steps) = (self.results.len(), self.results.inner().steps);
         let mut halves = Scratch::new(2 * count * size_of::<Complex<T>>())?;
         // SAFETY: the scratch has room for both halves.
-        unsafe { self.product.run_then(Buffers { out: halves.as_ptr(), ..buffers }, false, None)? };
+        unsafe { self.product.run(Buffers { out: halves.as_ptr(), ..buffers }, false, None)? };
         let (by_real, by_imaginary) = bytemuck::cast_slice::<u8, Complex<T>>(halves.bytes()).split_at(count);
         self.results.stretches(0..count, |at, len| {
             for at in (0..len).map(|turn| shifted(at, steps, turn)) {

@@ -4,7 +4,7 @@ use crate::nest::{A, B, Loop, Nest, OUT, shifted};
 use crate::padding::Padding;
 use crate::phase::{Phase, Slide, join, span};
 use crate::tiled::Tiled;
-use crate::{Element, Epilogue, OutOfMemory, Product, Scratch, View, all_finite};
+use crate::{Epilogue, Lane, OutOfMemory, Product, Scratch, View, all_finite};
 
 /// Which input axis is cut into groups, each of which feeds its own share of the output features.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ struct Pieces(Vec<(Product, bool)>);
 impl Pieces {
     /// `origins` are the input indices at which `views[A]` starts along each spatial axis.
     fn new(
-        operands: [Element; 2],
+        operands: [Lane; 2],
         views: [&View; 3],
         groups: Groups,
         phases: &[Vec<Phase>],
@@ -64,7 +64,7 @@ impl Pieces {
         let epilogue = epilogue.filter(|_| self.finish_tiles());
         for (product, add) in &self.0 {
             // SAFETY: the result is borrowed whole.
-            unsafe { product.run_shared_then(input, kernel, out, [0; 3], *add, epilogue)? };
+            unsafe { product.run_shared(input, kernel, out, [0; 3], *add, epilogue)? };
         }
         Ok(epilogue.is_some())
     }
@@ -72,7 +72,7 @@ impl Pieces {
 
 /// A planned convolution.
 pub struct Convolution {
-    operands: [Element; 2],
+    operands: [Lane; 2],
     /// About how many cycles its products take on one core.
     cost: f32,
     /// The copy of the input that `pieces` read, if the windows reach past its edges.
@@ -88,7 +88,7 @@ impl Convolution {
     /// The input and the output have their axes as batch, features, then space; the kernel as output
     /// features, input features, then space.
     pub fn new(
-        operands: [Element; 2],
+        operands: [Lane; 2],
         views: [&View; 3],
         slides: &[Slide],
         groups: Groups,
@@ -109,19 +109,19 @@ impl Convolution {
             // The short loop over phases slows the copies more than the estimate says.
             best = if other.cost < 1.6 * best.cost { other } else { best };
         }
-        if operands == [Element::F32; 2] && matches!(groups, Groups::Features(1)) {
+        if operands == [Lane::F32; 2] && matches!(groups, Groups::Features(1)) {
             best.tiled = Tiled::new(views, slides, best.cost).map(Box::new);
         }
         Ok(best)
     }
 
-    fn unpadded(operands: [Element; 2], pieces: Pieces) -> Convolution {
+    fn unpadded(operands: [Lane; 2], pieces: Pieces) -> Convolution {
         Convolution { operands, cost: pieces.cost(), padding: None, pieces, clipped: None, tiled: None }
     }
 
     /// The plan with a product for each combination of the axes' phases.
     fn direct(
-        operands: [Element; 2],
+        operands: [Lane; 2],
         views: [&View; 3],
         groups: Groups,
         phases: &[Vec<Phase>],
@@ -156,13 +156,9 @@ impl Convolution {
         Ok(Convolution { operands, cost, padding: Some(padding), pieces, clipped, tiled: None })
     }
 
-    pub fn run(&self, input: &[u8], kernel: &[u8], out: &mut [u8]) -> Result<(), OutOfMemory> {
-        self.run_then(input, kernel, out, None).map(drop)
-    }
-
-    /// Says whether it called the epilogue, as [`Product::run_then`] does. A result may be written afresh after
+    /// Says whether it called the epilogue, as [`Product::run`] does. A result may be written afresh after
     /// the epilogue has seen it, and is then handed over again.
-    pub fn run_then(
+    pub fn run(
         &self,
         input: &[u8],
         kernel: &[u8],

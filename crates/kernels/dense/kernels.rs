@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use half::{bf16, f16};
 use pulp::Arch;
 
-use crate::Element;
+use crate::Lane;
 use crate::copy::{Block, copy};
 use crate::pooling::{Folding, fold};
 use crate::streaming::{Dots, Multiples, STREAMS, dots, multiples};
@@ -112,10 +112,10 @@ impl<T: Real> Kernels<T> {
         }
     }
 
-    pub fn readers_of(&self, source: Element) -> &Readers<T> {
+    pub fn readers_of(&self, source: Lane) -> &Readers<T> {
         match (source, &self.narrow) {
-            (Element::BF16, Some([of_bf16, _])) => of_bf16,
-            (Element::F16, Some([_, of_f16])) => of_f16,
+            (Lane::BF16, Some([of_bf16, _])) => of_bf16,
+            (Lane::F16, Some([_, of_f16])) => of_f16,
             _ => &self.readers,
         }
     }

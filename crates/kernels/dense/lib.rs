@@ -25,7 +25,6 @@ mod plain;
 mod pooling;
 mod product;
 mod scan;
-mod scratch;
 mod small;
 mod split;
 mod strategy;
@@ -42,12 +41,8 @@ mod worker;
 pub use convolution::{Convolution, Groups};
 pub use nest::{Loop, Nest};
 pub use phase::Slide;
-pub use pooling::{Fold, Pooling};
-pub use product::{Element, Epilogue, Finished, Product};
+pub use pooling::Pooling;
+pub use product::{Epilogue, Finished, Product};
 pub use scan::{Idle, all_finite, all_moderate};
-pub use scratch::Scratch;
+use tenzr_simd::{Lane, Monoid, OutOfMemory, Scratch};
 pub use view::View;
-
-/// A temporary buffer of this many bytes could not be had.
-#[derive(Clone, Copy, Debug)]
-pub struct OutOfMemory(pub usize);

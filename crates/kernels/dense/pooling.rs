@@ -8,7 +8,7 @@ use tenzr_simd::pool::{self, Disjoint};
 use crate::copy::evens;
 use crate::kernels::{Kernels, kernels};
 use crate::vector::{Isa, Real, Source};
-use crate::{Element, Slide, View};
+use crate::{Lane, Monoid, Slide, View};
 
 /// About how many elements of a line are folded at a time.
 const PIECE: usize = 2048;
@@ -19,18 +19,10 @@ const TASK: usize = 1 << 15;
 /// A sum of more taps is taken in halves, since a running sum loses digits as it outgrows its terms.
 const RUNNING_TAPS: usize = 256;
 
-/// How a window's elements are combined. `Max` and `Min` keep NaNs, and put `-0.0` below `0.0`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fold {
-    Sum,
-    Max,
-    Min,
-}
-
 /// `out[r * len + i]` becomes the fold of `from[tap + r * spacing + i * step]` over all taps.
 #[derive(Clone, Copy)]
 pub(crate) struct Folding<'a, T> {
-    fold: Fold,
+    fold: Monoid,
     identity: T,
     from: &'a [T],
     taps: &'a [usize],
@@ -69,10 +61,10 @@ unsafe fn fold_vectors<S: Isa, T: Real, const N: usize>(
             }
             for v in 0..N {
                 totals[v] = match fold {
-                    Fold::Sum => T::plus(simd, totals[v], values[v]),
+                    Monoid::Sum => T::plus(simd, totals[v], values[v]),
                     _ if index == 0 => values[v],
-                    Fold::Max => T::extreme(simd, totals[v], values[v], true),
-                    Fold::Min => T::extreme(simd, totals[v], values[v], false),
+                    Monoid::Max => T::extreme(simd, totals[v], values[v], true),
+                    _ => T::extreme(simd, totals[v], values[v], false),
                 };
             }
         }
@@ -124,8 +116,8 @@ pub(crate) unsafe fn fold<S: Isa, T: Real>(folding: &Folding<T>, out: &mut [T]) 
             #[inline(always)]
             // The commonest cases are spelled out, so that their loops have no branches.
             || match (folding.fold, folding.step) {
-                (fold @ Fold::Max, step @ 1) => rows(simd, Folding { fold, step, ..*folding }, out),
-                (fold @ Fold::Sum, step @ 1) => rows(simd, Folding { fold, step, ..*folding }, out),
+                (fold @ Monoid::Max, step @ 1) => rows(simd, Folding { fold, step, ..*folding }, out),
+                (fold @ Monoid::Sum, step @ 1) => rows(simd, Folding { fold, step, ..*folding }, out),
                 _ => rows(simd, *folding, out),
             },
         );
@@ -133,7 +125,7 @@ pub(crate) unsafe fn fold<S: Isa, T: Real>(folding: &Folding<T>, out: &mut [T]) 
 }
 
 fn fold_in_halves<T: Real>(kernels: &Kernels<T>, folding: Folding<T>, out: &mut [T]) {
-    if folding.fold != Fold::Sum || folding.taps.len() <= RUNNING_TAPS {
+    if folding.fold != Monoid::Sum || folding.taps.len() <= RUNNING_TAPS {
         // SAFETY: the kernels are those of this CPU.
         return unsafe { (kernels.fold)(&folding, out) };
     }
@@ -173,8 +165,8 @@ impl Axis {
 
 /// Planned windows over a dense array.
 pub struct Pooling {
-    element: Element,
-    fold: Fold,
+    element: Lane,
+    fold: Monoid,
     outer: Vec<Axis>,
     /// The axis that lines run along. Its step is the number of elements at each position.
     line: Axis,
@@ -182,10 +174,10 @@ pub struct Pooling {
 
 impl Pooling {
     /// `shapes` are those of the input, the window and the result. Only float32 and float64 are taken, with
-    /// no empty axes and no dilation of the input.
+    /// no empty axes and no dilation of the input, and no products.
     pub fn new(
-        element: Element,
-        fold: Fold,
+        element: Lane,
+        fold: Monoid,
         [input, size, output]: [&[usize]; 3],
         slides: &[Slide],
     ) -> Option<Pooling> {
@@ -208,18 +200,23 @@ impl Pooling {
         let fits = |axis: &Axis| axis.slide.base_dilation == 1 && axis.len > 0 && axis.positions > 0;
         // A window that reaches far past the line would need as long a border.
         let reach = (line.taps - 1).saturating_mul(line.slide.window_dilation);
-        let taken = matches!(element, Element::F32 | Element::F64) && outer.iter().chain([&line]).all(fits);
-        (taken && reach <= 2 * line.len + PIECE).then_some(Pooling { element, fold, outer, line })
+        let taken = matches!(element, Lane::F32 | Lane::F64) && outer.iter().chain([&line]).all(fits);
+        (taken && fold != Monoid::Prod && reach <= 2 * line.len + PIECE).then_some(Pooling {
+            element,
+            fold,
+            outer,
+            line,
+        })
     }
 
     pub fn run(&self, input: &[u8], out: &mut [u8]) {
         let identity = match self.fold {
-            Fold::Sum => 0.0,
-            Fold::Max => f32::NEG_INFINITY,
-            Fold::Min => f32::INFINITY,
+            Monoid::Sum => 0.0,
+            Monoid::Max => f32::NEG_INFINITY,
+            _ => f32::INFINITY,
         };
         match self.element {
-            Element::F64 => self.run_as(&kernels().1, identity.into(), input, out),
+            Lane::F64 => self.run_as(&kernels().1, identity.into(), input, out),
             _ => self.run_as(&kernels().0, identity, input, out),
         }
     }

@@ -4,7 +4,6 @@ use std::num::Wrapping;
 
 use num_complex::{Complex32, Complex64};
 
-use crate::OutOfMemory;
 use crate::blocked::{Blocked, Finish};
 use crate::complex::Parts;
 use crate::integers::Integers;
@@ -15,47 +14,7 @@ use crate::plain::Plain;
 use crate::tiny::Tiny;
 use crate::vector::Whole;
 use crate::words::Words;
-
-/// What the operands and the result hold. Sums of integers wrap, so only narrower ones have a sign.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Element {
-    BF16,
-    F16,
-    F32,
-    F64,
-    C64,
-    C128,
-    I8,
-    U8,
-    I16,
-    I32,
-    I64,
-}
-
-impl Element {
-    /// What products of these are summed in, and stored as.
-    pub const fn sum(self) -> Element {
-        match self {
-            Element::BF16 | Element::F16 => Element::F32,
-            Element::I8 | Element::U8 | Element::I16 => Element::I32,
-            other => other,
-        }
-    }
-
-    pub const fn size(self) -> usize {
-        match self {
-            Element::I8 | Element::U8 => 1,
-            Element::BF16 | Element::F16 | Element::I16 => 2,
-            Element::F32 | Element::I32 => 4,
-            Element::F64 | Element::C64 | Element::I64 => 8,
-            Element::C128 => 16,
-        }
-    }
-
-    const fn alignment(self) -> usize {
-        if matches!(self, Element::C64 | Element::C128) { self.size() / 2 } else { self.size() }
-    }
-}
+use crate::{Lane, OutOfMemory};
 
 /// Results that have their final values: `rows` runs of `len` neighbours, `pitch` apart, from element `start`.
 #[derive(Clone, Copy, Debug)]
@@ -112,58 +71,53 @@ enum Engine {
 /// A planned [`Nest`].
 pub struct Product {
     /// What `a`, `b` and `out` hold.
-    elements: [Element; 3],
+    elements: [Lane; 3],
     start: [isize; 3],
     reach: [std::ops::Range<isize>; 3],
     engine: Engine,
 }
 
 impl Product {
-    /// Plans for all threads. The operands must have the same [`Element::sum`], which the result holds.
-    pub fn new(operands: [Element; 2], nest: &Nest) -> Product {
+    /// Plans for all threads. The operands must have the same [`Lane::sum`], which the result holds. Sums of integers
+    /// wrap, so only bytes may be unsigned.
+    pub fn new(operands: [Lane; 2], nest: &Nest) -> Product {
         Product::for_threads(operands, nest, tenzr_simd::pool::threads())
     }
 
     /// Plans for this many threads, which changes no result.
-    pub fn for_threads(operands: [Element; 2], nest: &Nest, threads: usize) -> Product {
+    pub fn for_threads(operands: [Lane; 2], nest: &Nest, threads: usize) -> Product {
         assert!(nest.is_empty() || nest.has_distinct_results(), "the results of a product overlap");
         assert_eq!(operands[A].sum(), operands[B].sum());
         let elements = [operands[A], operands[B], operands[A].sum()];
+        assert!(!matches!(elements[OUT], Lane::Bool | Lane::U16 | Lane::U32 | Lane::U64));
         let is_narrow = operands.map(|element| element.size() < element.sum().size());
-        assert!(
-            elements[OUT] != Element::I32 || is_narrow[A] == is_narrow[B],
-            "narrow integers come in twos"
-        );
+        assert!(elements[OUT] != Lane::I32 || is_narrow[A] == is_narrow[B], "narrow integers come in twos");
         let reach = [A, B, OUT].map(|which| nest.reach(which));
         let (steps, (single, double)) =
             (nest.loops.iter().map(|l| l.len).fold(1, usize::saturating_mul), kernels());
         let engine = match elements[OUT] {
             _ if steps == 0 => Engine::Plain(Plain::new(nest)),
             #[cfg(target_arch = "x86_64")]
-            Element::F32
-                if operands == [Element::F32; 2]
+            Lane::F32
+                if operands == [Lane::F32; 2]
                     && let Some(tiny) = Tiny::new::<f32>(nest) =>
             {
                 Engine::Tiny(tiny)
             }
             #[cfg(target_arch = "x86_64")]
-            Element::F64 if let Some(tiny) = Tiny::new::<f64>(nest) => Engine::Tiny(tiny),
-            Element::F32
-                if operands == [Element::BF16; 2]
+            Lane::F64 if let Some(tiny) = Tiny::new::<f64>(nest) => Engine::Tiny(tiny),
+            Lane::F32
+                if operands == [Lane::BF16; 2]
                     && let Some(paired) = Words::paired(nest, threads) =>
             {
                 Engine::Paired(paired.into(), Blocked::new(single, nest, operands, threads))
             }
-            Element::F32 => Engine::Single(Blocked::new(single, nest, operands, threads)),
-            Element::C64 if steps > 512 => {
-                Engine::ComplexSingle(Parts::new(single, nest, Element::F32, threads))
-            }
-            Element::C128 if steps > 512 => {
-                Engine::ComplexDouble(Parts::new(double, nest, Element::F64, threads))
-            }
-            Element::F64 => Engine::Double(Blocked::new(double, nest, operands, threads)),
-            Element::I32 if is_narrow[A] => Engine::Narrow(Words::integers(nest, operands, threads).into()),
-            Element::I32 | Element::I64 if let Some(tiled) = Integers::new(nest) => Engine::Integers(tiled),
+            Lane::F32 => Engine::Single(Blocked::new(single, nest, operands, threads)),
+            Lane::C64 if steps > 512 => Engine::ComplexSingle(Parts::new(single, nest, Lane::F32, threads)),
+            Lane::C128 if steps > 512 => Engine::ComplexDouble(Parts::new(double, nest, Lane::F64, threads)),
+            Lane::F64 => Engine::Double(Blocked::new(double, nest, operands, threads)),
+            Lane::I32 if is_narrow[A] => Engine::Narrow(Words::integers(nest, operands, threads).into()),
+            Lane::I32 | Lane::I64 if let Some(tiled) = Integers::new(nest) => Engine::Integers(tiled),
             _ => Engine::Plain(Plain::new(nest)),
         };
         Product { elements, start: nest.start, reach, engine }
@@ -178,13 +132,8 @@ impl Product {
         }
     }
 
-    pub fn run(&self, a: &[u8], b: &[u8], out: &mut [u8]) -> Result<(), OutOfMemory> {
-        // SAFETY: the result is borrowed whole.
-        unsafe { self.run_shared(a, b, out, [0; 3], false) }
-    }
-
     /// Runs it, and calls the epilogue once for each result if it can. The answer says whether it did.
-    pub fn run_then(
+    pub fn run(
         &self,
         a: &[u8],
         b: &[u8],
@@ -192,24 +141,7 @@ impl Product {
         epilogue: Option<Epilogue>,
     ) -> Result<bool, OutOfMemory> {
         // SAFETY: the result is borrowed whole.
-        unsafe { self.run_shared_then(a, b, out, [0; 3], false, epilogue) }
-    }
-
-    /// Runs with a result whose other elements may be in use. The nest starts `shift` elements further on in
-    /// each buffer, and with `add` it adds to what the result holds.
-    ///
-    /// # Safety
-    /// `out` must be writable, and nothing else may use the elements of it that the nest reaches.
-    pub unsafe fn run_shared(
-        &self,
-        a: &[u8],
-        b: &[u8],
-        out: *mut [u8],
-        shift: [isize; 3],
-        add: bool,
-    ) -> Result<(), OutOfMemory> {
-        // SAFETY: as for the caller.
-        unsafe { self.run_shared_then(a, b, out, shift, add, None) }.map(drop)
+        unsafe { self.run_shared(a, b, out, [0; 3], false, epilogue) }
     }
 
     /// Whether it has kernels for a few vectors that read the matrix once, where it lies.
@@ -223,7 +155,7 @@ impl Product {
         }
     }
 
-    /// Whether [`Product::run_then`] calls its epilogue.
+    /// Whether [`Product::run`] calls its epilogue.
     pub fn finishes_tiles(&self) -> bool {
         match &self.engine {
             Engine::Single(blocked) => blocked.finishes_tiles(),
@@ -234,11 +166,12 @@ impl Product {
         }
     }
 
-    /// [`Product::run_shared`] and [`Product::run_then`] in one.
+    /// Runs with a result whose other elements may be in use. The nest starts `shift` elements further on in
+    /// each buffer, and with `add` it adds to what the result holds.
     ///
     /// # Safety
-    /// As for the first.
-    pub unsafe fn run_shared_then(
+    /// `out` must be writable, and nothing else may use the elements of it that the nest reaches.
+    pub unsafe fn run_shared(
         &self,
         a: &[u8],
         b: &[u8],
@@ -271,28 +204,26 @@ impl Product {
         // SAFETY: the buffers are as long as the nest reaches.
         unsafe {
             match (&self.engine, self.elements[OUT]) {
-                (Engine::Single(blocked), _) => blocked.run_then(buffers, add, finish)?,
-                (Engine::Double(blocked), _) => blocked.run_then(buffers, add, finish)?,
+                (Engine::Single(blocked), _) => blocked.run(buffers, add, finish)?,
+                (Engine::Double(blocked), _) => blocked.run(buffers, add, finish)?,
                 (Engine::Paired(paired, widened), _) => {
                     if !paired.run(buffers, add, finish)? {
-                        widened.run_then(buffers, add, finish)?;
+                        widened.run(buffers, add, finish)?;
                     }
                 }
                 (Engine::Narrow(words), _) => _ = words.run(buffers, add, finish)?,
                 (Engine::ComplexSingle(parts), _) => parts.run(buffers, add)?,
                 (Engine::ComplexDouble(parts), _) => parts.run(buffers, add)?,
                 #[cfg(target_arch = "x86_64")]
-                (Engine::Tiny(tiny), Element::F32) => tiny.run::<f32>(buffers, add),
+                (Engine::Tiny(tiny), Lane::F32) => tiny.run::<f32>(buffers, add),
                 #[cfg(target_arch = "x86_64")]
                 (Engine::Tiny(tiny), _) => tiny.run::<f64>(buffers, add),
-                (Engine::Integers(tiled), Element::I64) => tiled.run::<Wrapping<u64>>(buffers, add),
+                (Engine::Integers(tiled), Lane::I64) => tiled.run::<Wrapping<u64>>(buffers, add),
                 (Engine::Integers(tiled), _) => tiled.run::<Wrapping<u32>>(buffers, add),
-                (Engine::Plain(plain), Element::C64) => plain.run::<Complex32>(buffers, add),
-                (Engine::Plain(plain), Element::C128) => plain.run::<Complex64>(buffers, add),
+                (Engine::Plain(plain), Lane::C64) => plain.run::<Complex32>(buffers, add),
+                (Engine::Plain(plain), Lane::C128) => plain.run::<Complex64>(buffers, add),
                 // Floats come here only with nothing to sum, and their zero has the same bits.
-                (Engine::Plain(plain), Element::I64 | Element::F64) => {
-                    plain.run::<Wrapping<u64>>(buffers, add)
-                }
+                (Engine::Plain(plain), Lane::I64 | Lane::F64) => plain.run::<Wrapping<u64>>(buffers, add),
                 (Engine::Plain(plain), _) => plain.run::<Wrapping<u32>>(buffers, add),
             }
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tenzr_simd::{pool, vectorized};
 
-use crate::Element;
+use crate::Lane;
 
 /// A pattern of bits, repeated every eight bytes, that marks a column as having no effect.
 #[derive(Clone, Copy)]
@@ -22,7 +22,7 @@ impl Idle {
     }
 
     /// A zero of either sign, in float32 or float64.
-    pub fn zero(element: Element) -> Idle {
+    pub fn zero(element: Lane) -> Idle {
         let signs = if element.size() == 4 { 1 << 63 | 1 << 31 } else { 1 << 63 };
         Idle { bits: 0, care: !signs, size: element.size() }
     }
@@ -63,26 +63,26 @@ impl Idle {
 }
 
 /// Whether no float in `bytes` is infinite or NaN.
-pub fn all_finite(element: Element, bytes: &[u8]) -> bool {
+pub fn all_finite(element: Lane, bytes: &[u8]) -> bool {
     all_below(element, bytes, 1)
 }
 
 /// Whether every float in `bytes` is so far from overflow, below 2^40 for float32, that no short sum of their
 /// products comes near it.
-pub fn all_moderate(element: Element, bytes: &[u8]) -> bool {
-    all_below(element, bytes, if element == Element::F16 { 1 } else { 89 })
+pub fn all_moderate(element: Lane, bytes: &[u8]) -> bool {
+    all_below(element, bytes, if element == Lane::F16 { 1 } else { 89 })
 }
 
 /// Whether no float has one of the `top` highest exponents.
-fn all_below(element: Element, bytes: &[u8], top: u64) -> bool {
+fn all_below(element: Lane, bytes: &[u8], top: u64) -> bool {
     const CHUNK: usize = 1 << 17;
     // Adding `top` to just those exponents carries into the sign's place.
     let (exponents, signs): (u64, u64) = match element {
-        Element::BF16 => (0x7f80_7f80_7f80_7f80, 0x8000_8000_8000_8000),
-        Element::F16 => (0x7c00_7c00_7c00_7c00, 0x8000_8000_8000_8000),
-        Element::F32 | Element::C64 => (0x7f80_0000_7f80_0000, 0x8000_0000_8000_0000),
-        Element::F64 | Element::C128 => (0x7ff0 << 48, 1 << 63),
-        Element::I8 | Element::U8 | Element::I16 | Element::I32 | Element::I64 => return true,
+        Lane::BF16 => (0x7f80_7f80_7f80_7f80, 0x8000_8000_8000_8000),
+        Lane::F16 => (0x7c00_7c00_7c00_7c00, 0x8000_8000_8000_8000),
+        Lane::F32 | Lane::C64 => (0x7f80_0000_7f80_0000, 0x8000_0000_8000_0000),
+        Lane::F64 | Lane::C128 => (0x7ff0 << 48, 1 << 63),
+        _ => return true,
     };
     let (ones, finite) = ((exponents & !(exponents << 1)) * top, AtomicBool::new(true));
     pool::run(bytes.len().div_ceil(CHUNK), &|chunk| {

@@ -13,7 +13,7 @@ use crate::nest::{A, B, Loop, Nest, OUT, Walk};
 use crate::product::Buffers;
 use crate::tile::QUADS;
 use crate::vector::{Real, Whole};
-use crate::{Element, OutOfMemory, Scratch};
+use crate::{Lane, OutOfMemory, Scratch};
 
 /// Copying bfloat16 pays once each element is used this often.
 const LEAST_USES: usize = 24;
@@ -33,7 +33,7 @@ struct Copying {
     walk: Walk,
     /// The loop whose terms share words: its length, and its step in the operand.
     terms: (usize, isize),
-    element: Element,
+    element: Lane,
     per_word: usize,
     /// The bits to flip in each word.
     flips: u32,
@@ -41,7 +41,7 @@ struct Copying {
 
 impl Copying {
     /// Gives the nest the copy's steps. Its first loop counts words already, of `terms` terms in all.
-    fn new(nest: &mut Nest, which: usize, terms: usize, element: Element, per_word: usize) -> Copying {
+    fn new(nest: &mut Nest, which: usize, terms: usize, element: Lane, per_word: usize) -> Copying {
         let next = nest.loops[0].steps[which];
         let moves = |&i: &usize| i == 0 || nest.loops[i].steps[which] != 0 || nest.loops[i].steps[OUT] == 0;
         let mut order: Vec<usize> = (0..nest.loops.len()).filter(moves).collect();
@@ -55,7 +55,7 @@ impl Copying {
             size *= *len as isize;
         }
         // Four bytes of `a` must be signed, and four of `b` unsigned.
-        let flips = if per_word == 4 && (element == Element::U8) == (which == A) { TOPS } else { 0 };
+        let flips = if per_word == 4 && (element == Lane::U8) == (which == A) { TOPS } else { 0 };
         Copying { walk: Walk::new(loops.into_iter(), 1), terms: (terms, next), element, per_word, flips }
     }
 
@@ -72,9 +72,9 @@ impl Copying {
                 // SAFETY: the stretch lies in the operand.
                 unsafe {
                     match (self.element, self.per_word) {
-                        (Element::I8 | Element::U8, 4) => self.stretch::<u8, 4>(from, at, words),
-                        (Element::I8, _) => self.stretch::<i8, 2>(from.cast(), at, words),
-                        (Element::U8, _) => self.stretch::<u8, 2>(from, at, words),
+                        (Lane::I8 | Lane::U8, 4) => self.stretch::<u8, 4>(from, at, words),
+                        (Lane::I8, _) => self.stretch::<i8, 2>(from.cast(), at, words),
+                        (Lane::U8, _) => self.stretch::<u8, 2>(from, at, words),
                         _ => self.stretch::<i16, 2>(from.cast(), at, words),
                     }
                 }
@@ -87,7 +87,7 @@ impl Copying {
                     || bytemuck::cast_slice(words).iter().fold(u16::MAX, less),
                 )
             };
-            if self.element == Element::BF16 && least() < SMALLEST - 1 {
+            if self.element == Lane::BF16 && least() < SMALLEST - 1 {
                 exact.store(false, Relaxed);
             }
         });
@@ -254,13 +254,13 @@ impl Words<f32> {
             |which: usize| results.0.iter().filter(|l| l.steps[which] == 0).map(|l| l.len).product::<usize>();
         let pays = terms.len >= 16
             && [A, B].iter().all(|&which| terms.steps[which] != 0 && uses(which) >= LEAST_USES);
-        pair_kernels().filter(|_| pays).map(|kernels| Words::new(kernels, nest, [Element::BF16; 2], threads))
+        pair_kernels().filter(|_| pays).map(|kernels| Words::new(kernels, nest, [Lane::BF16; 2], threads))
     }
 }
 
 impl Words<Whole> {
     /// Plans a nest of integers of one or two bytes.
-    pub fn integers(nest: &Nest, operands: [Element; 2], threads: usize) -> Words<Whole> {
+    pub fn integers(nest: &Nest, operands: [Lane; 2], threads: usize) -> Words<Whole> {
         Words::new(
             integer_kernels(operands.iter().all(|element| element.size() == 1)),
             nest,
@@ -275,7 +275,7 @@ impl<T: Real> Words<T> {
     pub(crate) fn new(
         kernels: &'static Kernels<T>,
         nest: &Nest,
-        mut elements: [Element; 2],
+        mut elements: [Lane; 2],
         threads: usize,
     ) -> Words<T> {
         let (mut sums, results) =
@@ -297,12 +297,7 @@ impl<T: Real> Words<T> {
         let operands =
             [A, B].map(|which| Copying::new(&mut nest, which, terms.len, elements[which], per_word));
         let offsets = operands.iter().any(|operand| operand.flips != 0).then(|| Offsets::new(&nest));
-        Words {
-            swapped,
-            operands,
-            offsets,
-            product: Blocked::new(kernels, &nest, [Element::F32; 2], threads),
-        }
+        Words { swapped, operands, offsets, product: Blocked::new(kernels, &nest, [Lane::F32; 2], threads) }
     }
 
     pub fn finishes_tiles(&self) -> bool {
@@ -332,7 +327,7 @@ impl<T: Real> Words<T> {
                 offsets.begin([a, b], self.operands.each_ref().map(|operand| operand.flips), buffers, add);
             }
             let buffers = Buffers { a: a.as_ptr().cast(), b: b.as_ptr().cast(), ..buffers };
-            self.product.run_then(buffers, add || self.offsets.is_some(), finish)?;
+            self.product.run(buffers, add || self.offsets.is_some(), finish)?;
         }
         Ok(true)
     }
@@ -351,7 +346,7 @@ mod tests {
     /// Multiplies `[2, m, k]` by `[2, k, n]` in every order of storage, beside plain loops.
     fn check<T: Real + PartialEq + std::fmt::Debug>(
         kernels: Kernels<T>,
-        elements: [Element; 2],
+        elements: [Lane; 2],
         exact: fn(i32) -> T,
     ) {
         let kernels: &'static _ = Box::leak(Box::new(kernels));
@@ -375,16 +370,16 @@ mod tests {
             };
             let values = [(A, m * k), (B, k * n)].map(|(which, len)| {
                 let value = |i: i32| match (elements[which], i.wrapping_mul(0x2545_f491) >> 13) {
-                    (Element::U8, bits) => bits & 0xff,
-                    (Element::I8, bits) => i32::from(bits as i8),
-                    (Element::I16, bits) => i32::from(bits as i16),
+                    (Lane::U8, bits) => bits & 0xff,
+                    (Lane::I8, bits) => i32::from(bits as i8),
+                    (Lane::I16, bits) => i32::from(bits as i16),
                     (_, bits) => bits % 16,
                 };
                 (0..2 * len as i32).map(value).collect::<Vec<i32>>()
             });
             let stored = [A, B].map(|which| {
                 let bits = |x: i32| {
-                    if elements[which] == Element::BF16 { (x as f32).to_bits() >> 16 } else { x as u32 }
+                    if elements[which] == Lane::BF16 { (x as f32).to_bits() >> 16 } else { x as u32 }
                 };
                 let bytes = values[which]
                     .iter()
@@ -414,7 +409,7 @@ mod tests {
 
     #[test]
     fn every_kind_of_word_gives_the_plain_sums() {
-        use Element::{BF16, I8, I16, U8};
+        use Lane::{BF16, I8, I16, U8};
         for elements in [[I8, I8], [U8, I8], [I8, U8], [U8, U8]] {
             check(Kernels::of_words::<S, QUADS>(), elements, Wrapping);
         }

@@ -12,35 +12,10 @@ mod reduce;
 
 pub use float::{formula, remainder};
 pub use reduce::{Reducer, reducer};
+pub use tenzr_simd::Lane;
 
 /// Fills the output from dense inputs of the same length. All are aligned for their elements, and not empty.
 pub type Routine = fn(&[&[u8]], &mut [u8]);
-
-/// An element type. Booleans are the bytes 0 and 1. The 16-bit floats only convert, to and from `F32`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[rustfmt::skip]
-pub enum Lane { Bool, I8, I16, I32, I64, U8, U16, U32, U64, BF16, F16, F32, F64, C64, C128 }
-
-impl Lane {
-    /// Bytes per element.
-    pub const fn size(self) -> usize {
-        match self {
-            Lane::Bool | Lane::I8 | Lane::U8 => 1,
-            Lane::I16 | Lane::U16 | Lane::BF16 | Lane::F16 => 2,
-            Lane::I32 | Lane::U32 | Lane::F32 => 4,
-            Lane::I64 | Lane::U64 | Lane::F64 | Lane::C64 => 8,
-            Lane::C128 => 16,
-        }
-    }
-
-    pub const fn is_signed(self) -> bool {
-        matches!(self, Lane::I8 | Lane::I16 | Lane::I32 | Lane::I64)
-    }
-
-    pub const fn is_integer(self) -> bool {
-        self.is_signed() || matches!(self, Lane::U8 | Lane::U16 | Lane::U32 | Lane::U64)
-    }
-}
 
 /// A function of one to three elements, with the meaning of the primitive of that name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,7 +36,8 @@ pub enum Func {
     Convert(Lane),
 }
 
-/// The routine for `func` where its last input is of type `lane`, if it takes that type.
+/// The routine for `func` where its last input is of type `lane`, if it takes that type. The 16-bit floats only
+/// convert, to and from `F32`.
 pub fn routine(func: Func, lane: Lane) -> Option<Routine> {
     match (func, lane) {
         (Func::Convert(to), _) => convert::routine(lane, to),

@@ -1,9 +1,10 @@
 //! Elementwise work that runs on whichever part of its loops the caller names, on the caller's thread.
 
 use smallvec::SmallVec;
+use tenzr_simd::Scratch;
 
 use crate::affine::Affine;
-use crate::kernel::{check, validate, with_scratch};
+use crate::kernel::{check, validate};
 use crate::layout::Layout;
 use crate::memory::{Base, Memory};
 use crate::merge::merge;
@@ -121,33 +122,32 @@ impl Bound<'_> {
             indices.iter().zip(&port.strides).map(|(&i, s)| i as isize * s).sum::<isize>()
         };
         let (last, steps) = (dims.len() - 1, indices(pitch));
-        with_scratch(kernel.scratch(), |scratch| {
-            let arguments = self.arguments.as_ptr().cast();
-            let memory =
-                Memory { arguments, shared: scratch, locals: scratch, scratch, task: 0, first_row: 0 };
-            let (mut row, mut height, mut done) = (0, 0, 0);
-            while row < rows {
-                let corner = indices(start + row * pitch + done);
-                let room = dims[last] - corner[last];
-                // Rows go together while no index runs over from one to the next.
-                if done == 0 {
-                    let left = |axis: usize| {
-                        if axis == last { room.saturating_sub(len) } else { dims[axis] - 1 - corner[axis] }
-                    };
-                    let further = (0..=last).filter_map(|axis| left(axis).checked_div(steps[axis]));
-                    height = if len > room { 1 } else { 1 + further.fold(rows - row - 1, usize::min) };
-                }
-                let columns = (len - done).min(room).min(COLUMNS);
-                let slot = |port: &Port| Slot {
-                    // SAFETY: the caller vouches for the buffers.
-                    at: unsafe { memory.locate(&port.origin) }.wrapping_offset(offset(port, &corner)),
-                    step: offset(port, &steps),
+        let space = Scratch::expect(kernel.scratch());
+        let scratch = space.as_ptr();
+        let arguments = self.arguments.as_ptr().cast();
+        let memory = Memory { arguments, shared: scratch, locals: scratch, scratch, task: 0, first_row: 0 };
+        let (mut row, mut height, mut done) = (0, 0, 0);
+        while row < rows {
+            let corner = indices(start + row * pitch + done);
+            let room = dims[last] - corner[last];
+            // Rows go together while no index runs over from one to the next.
+            if done == 0 {
+                let left = |axis: usize| {
+                    if axis == last { room.saturating_sub(len) } else { dims[axis] - 1 - corner[axis] }
                 };
-                let mut slots: SmallVec<[Slot; 8]> = ports.iter().map(slot).collect();
-                // SAFETY: the points lie in the nest, and are the caller's alone.
-                unsafe { kernel.run(&mut slots, height, columns, scratch) };
-                (row, done) = if done + columns == len { (row + height, 0) } else { (row, done + columns) };
+                let further = (0..=last).filter_map(|axis| left(axis).checked_div(steps[axis]));
+                height = if len > room { 1 } else { 1 + further.fold(rows - row - 1, usize::min) };
             }
-        });
+            let columns = (len - done).min(room).min(COLUMNS);
+            let slot = |port: &Port| Slot {
+                // SAFETY: the caller vouches for the buffers.
+                at: unsafe { memory.locate(&port.origin) }.wrapping_offset(offset(port, &corner)),
+                step: offset(port, &steps),
+            };
+            let mut slots: SmallVec<[Slot; 8]> = ports.iter().map(slot).collect();
+            // SAFETY: the points lie in the nest, and are the caller's alone.
+            unsafe { kernel.run(&mut slots, height, columns, scratch) };
+            (row, done) = if done + columns == len { (row + height, 0) } else { (row, done + columns) };
+        }
     }
 }

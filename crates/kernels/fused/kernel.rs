@@ -1,11 +1,8 @@
 //! A scheduled region, ready to run any number of times and from any thread.
 
-use std::cell::Cell;
-use std::collections::TryReserveError;
-
 use smallvec::SmallVec;
 use tenzr_elementwise::{Func, Lane};
-use tenzr_simd::pool;
+use tenzr_simd::{OutOfMemory, Scratch, pool};
 
 use crate::calls::TileCall;
 use crate::layout::unroll_for_tiles;
@@ -30,19 +27,8 @@ pub struct Phase {
     pub streams: bool,
 }
 
-/// A cache line of scratch memory.
-#[repr(align(64))]
-struct Line(#[expect(dead_code, reason = "only pointers reach it")] [u8; 64]);
-
-thread_local! {
-    /// A thread's tiles and blocks. They take a few megabytes at most.
-    static SCRATCH: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
-    /// The temporaries of the last kernel that this thread ran, if they were small.
-    static SHARED: Cell<Vec<Line>> = const { Cell::new(Vec::new()) };
-}
-
-/// The most bytes of temporaries that a thread keeps for its next run.
-const KEPT: usize = 1 << 20;
+/// The most bytes of temporaries of a kernel that compiled loops may call.
+const SMALL: usize = 1 << 20;
 
 /// Nests in the form in which they run.
 pub struct FusedKernel {
@@ -68,7 +54,7 @@ impl FusedKernel {
         let (phases, shared) =
             schedule(merge_around(unroll_for_tiles, nests, &buffers), &mut buffers, inputs);
         buffers.retain(|buffer| buffer.home != Home::Temporary && buffer.len > 0);
-        let small = shared <= KEPT && phases.iter().all(|phase| phase.block >= phase.rows && !phase.streams);
+        let small = shared <= SMALL && phases.iter().all(|phase| phase.block >= phase.rows && !phase.streams);
         let serial = small.then(|| phases.iter().map(Phase::scratch).max().unwrap_or(0));
         FusedKernel { phases, buffers, inputs, shared, serial }
     }
@@ -110,30 +96,24 @@ impl FusedKernel {
     ///
     /// # Panics
     /// If a buffer is too short, or not aligned for its elements.
-    pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<(), TryReserveError> {
+    pub fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<(), OutOfMemory> {
         check(&self.buffers, inputs, outputs);
         assert!(inputs.len() == self.inputs, "every input must be given");
         let mut arguments: SmallVec<[*mut u8; 16]> = inputs.iter().map(|x| x.as_ptr().cast_mut()).collect();
         arguments.extend(outputs.iter_mut().map(|output| output.as_mut_ptr()));
         let arguments = arguments.as_ptr();
         if let Some(bytes) = self.direct_scratch() {
+            let scratch = Scratch::new(bytes)?;
             // SAFETY: the buffers are checked, and outputs are borrowed exclusively.
-            with_scratch(bytes, |scratch| unsafe {
-                Self::call(std::ptr::from_ref(self).cast(), arguments, scratch)
-            });
+            unsafe { Self::call(std::ptr::from_ref(self).cast(), arguments, scratch.as_ptr()) };
             return Ok(());
         }
-        let kept = self.shared <= KEPT;
-        let mut temporaries = if kept { SHARED.take() } else { Vec::new() };
-        temporaries.try_reserve_exact(self.shared.div_ceil(64))?;
-        let shared = temporaries.as_mut_ptr().cast();
+        let temporaries = Scratch::new(self.shared)?;
+        let shared = temporaries.as_ptr();
         let memory = Memory { arguments, shared, locals: shared, scratch: shared, task: 0, first_row: 0 };
         for phase in &self.phases {
             // SAFETY: as above. Tasks write disjoint rows, or parts of their own, and read no other task's.
             pool::run(phase.rows.div_ceil(phase.task), &|task| unsafe { phase.run(task, &memory) });
-        }
-        if kept {
-            SHARED.set(temporaries);
         }
         Ok(())
     }
@@ -175,15 +155,6 @@ pub fn validate(nest: &Nest, buffers: &[Buffer]) {
     }
 }
 
-/// Lends `work` this thread's scratch memory, of at least `bytes`.
-#[inline]
-pub fn with_scratch(bytes: usize, work: impl FnOnce(*mut u8)) {
-    let mut scratch = SCRATCH.take();
-    scratch.reserve_exact(bytes.div_ceil(64));
-    work(scratch.as_mut_ptr().cast());
-    SCRATCH.set(scratch);
-}
-
 impl Phase {
     /// The bytes of scratch memory that a task needs.
     fn scratch(&self) -> usize {
@@ -193,23 +164,23 @@ impl Phase {
     /// # Safety
     /// `memory` must hold the buffers for which the phase was planned, and the phases before must be over.
     unsafe fn run(&self, task: usize, memory: &Memory) {
-        with_scratch(self.scratch(), |locals| {
-            let mut memory = Memory { locals, scratch: locals.wrapping_add(self.locals), task, ..*memory };
-            for &(offset, bytes, func, lane) in &self.resets {
-                // SAFETY: the schedule set these bytes aside for this task.
-                unsafe {
-                    fill_identity(memory.shared.add(offset + task * bytes), bytes / lane.size(), func, lane)
-                };
+        let scratch = Scratch::expect(self.scratch());
+        let locals = scratch.as_ptr();
+        let mut memory = Memory { locals, scratch: locals.wrapping_add(self.locals), task, ..*memory };
+        for &(offset, bytes, func, lane) in &self.resets {
+            // SAFETY: the schedule set these bytes aside for this task.
+            unsafe {
+                fill_identity(memory.shared.add(offset + task * bytes), bytes / lane.size(), func, lane)
+            };
+        }
+        let end = self.rows.min((task + 1) * self.task);
+        for first in (task * self.task..end).step_by(self.block) {
+            memory.first_row = first;
+            for nest in &self.nests {
+                // SAFETY: the caller vouches for the buffers, and the scratch memory is large enough.
+                unsafe { nest.run(first..end.min(first + self.block), &memory) };
             }
-            let end = self.rows.min((task + 1) * self.task);
-            for first in (task * self.task..end).step_by(self.block) {
-                memory.first_row = first;
-                for nest in &self.nests {
-                    // SAFETY: the caller vouches for the buffers, and the scratch memory is large enough.
-                    unsafe { nest.run(first..end.min(first + self.block), &memory) };
-                }
-            }
-        });
+        }
         if self.streams {
             // The pool's release does not order such stores.
             #[cfg(target_arch = "x86_64")]

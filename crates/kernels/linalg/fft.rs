@@ -1,6 +1,5 @@
 //! Fourier transforms of rows.
 
-use std::cell::Cell;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
@@ -9,8 +8,7 @@ use lru::LruCache;
 use num_complex::Complex;
 use realfft::RealFftPlanner;
 use rustfft::{FftDirection, FftNum, FftPlanner};
-
-use crate::vectorized::vectorized;
+use tenzr_simd::{Scratch, vectorized};
 
 /// How many plans are kept for reuse.
 const PLANS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
@@ -109,20 +107,9 @@ impl Transform {
     }
 }
 
-/// Lends `work` so many numbers of any value. A thread keeps them if they are few, since a loop may need them again.
+/// Lends `work` so many numbers of any value.
 fn with_scratch<T: Pod>(len: usize, work: impl FnOnce(&mut [Complex<T>])) {
-    const KEPT_WORDS: usize = 1 << 17;
-    thread_local! {
-    static SCRATCH: Cell<Vec<u64>> = const { Cell::new(Vec::new()) };
-    }
-    let (mut words, needed) = (SCRATCH.take(), len * size_of::<Complex<T>>() / 8);
-    if words.len() < needed {
-        words = vec![0; needed];
-    }
-    work(cast_slice_mut(&mut words[..needed]));
-    if words.len() <= KEPT_WORDS {
-        SCRATCH.set(words);
-    }
+    work(cast_slice_mut(Scratch::expect(len * size_of::<Complex<T>>()).bytes()));
 }
 
 /// The forward transform of real rows of an even length. Each is read as complex numbers, whose spectrum holds

@@ -5,13 +5,13 @@ use std::ops::Range;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, Mat, Par};
 use num_complex::{Complex64, ComplexFloat};
+use tenzr_simd::vectorized;
 
 use crate::eigen::NEGLIGIBLE;
 use crate::householder::{Number, add, norm};
 use crate::panels::{Share, each};
 use crate::schur::Schur;
 use crate::small::{Entry, real};
-use crate::vectorized::vectorized;
 
 /// About how many eigenvectors make one task.
 const VECTORS: usize = 32;

@@ -8,11 +8,11 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::traits::ComplexField;
 use faer::{Accum, Mat, MatMut, MatRef, Par};
 use num_complex::ComplexFloat;
+use tenzr_simd::vectorized;
 
 use crate::complex;
 use crate::panels::{Share, column_blocks, each};
 use crate::small::{Entry, real};
-use crate::vectorized::vectorized;
 
 /// How many reflections are applied at once, and to how many columns in one task.
 const BLOCK: usize = 64;

@@ -13,7 +13,6 @@ mod schur;
 mod secular;
 mod singular;
 mod small;
-mod vectorized;
 
 pub use fft::{Fourier, Transform};
 pub use matrix::{Routine, Task};

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use faer::Mat;
 use num_complex::ComplexFloat;
+use tenzr_simd::vectorized;
 
 use crate::complex;
 use crate::condensed::hessenberg;
 use crate::householder::{self, Number, conj, reflection};
 use crate::panels::Share;
 use crate::small::real;
-use crate::vectorized::vectorized;
 
 /// Entries below this count as zero in a matrix whose largest is near 1.
 pub(crate) const TINY: f64 = 1e-280;

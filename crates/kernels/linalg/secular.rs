@@ -1,8 +1,8 @@
 //! The eigenvalues and eigenvectors of `diag(poles) + rho z z^T`, whose poles ascend and are well apart.
+use tenzr_simd::vectorized;
 
 use crate::eigen::BLOCK;
 use crate::panels::{Share, each};
-use crate::vectorized::vectorized;
 
 /// Sums are kept in this many parts, whatever the instruction set.
 const LANES: usize = 8;

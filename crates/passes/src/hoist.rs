@@ -85,13 +85,13 @@ impl Rewriter {
                     }
                     Some(inputs) if matches!(node.op, Op::Check(_)) && self.ty(inputs[0]).size() > 1 => {
                         self.loc = node.loc;
-                        checks.insert(node.inputs[0], self.first_failure(&inputs)?);
+                        checks.insert(&node.inputs[..], self.first_failure(&inputs)?);
                     }
                     _ => values.extend(node.results().map(|_| None)),
                 }
             }
             // Every fixed value is passed in. Pruning removes those that the loop does not use.
-            let verdicts = graph.nodes().iter().filter_map(|node| checks.get(node.inputs.first()?)).flatten();
+            let verdicts = graph.nodes().iter().filter_map(|node| checks.get(&node.inputs[..])).flatten();
             for &value in values.iter().flatten().chain(verdicts) {
                 positions.entry(value).or_insert_with(|| {
                     consts.push(value);
@@ -103,7 +103,8 @@ impl Rewriter {
         self.loc = loc;
         let rebuilt = std::array::from_fn(|i| {
             let passed = |v: Value| outside[i].0[v.index()].map(|outer| positions[&outer]);
-            let verdict = |v: Value| outside[i].1.get(&v).map(|outer| outer.map(|outer| positions[&outer]));
+            let verdict =
+                |lanes: &[Value]| outside[i].1.get(lanes).map(|outer| outer.map(|outer| positions[&outer]));
             self.remainder(regions[i], &consts, passed, verdict).into()
         });
         Ok((consts, rebuilt))
@@ -127,7 +128,7 @@ impl Rewriter {
         graph: &Graph,
         consts: &[Value],
         passed: impl Fn(Value) -> Option<Value>,
-        verdict: impl Fn(Value) -> Option<[Value; 2]>,
+        verdict: impl Fn(&[Value]) -> Option<[Value; 2]>,
     ) -> Graph {
         let varying = graph.inputs().filter(|&v| passed(v).is_none()).map(|v| graph.ty(v));
         let mut rest = Graph::new(consts.iter().map(|&v| self.ty(v)).chain(varying).cloned());
@@ -139,7 +140,7 @@ impl Rewriter {
             if moved && !is_cheap(&node.op) {
                 values.extend(node.results().filter_map(&passed));
             } else if let Op::Check(_) = node.op
-                && let Some(lane) = verdict(node.inputs[0])
+                && let Some(lane) = verdict(&node.inputs)
             {
                 rest.push_typed(node.op.clone(), &lane, [], node.loc);
             } else {

@@ -76,7 +76,7 @@ impl Rewriter {
         let old = self.read(&Op::DynamicSlice(size.clone()), x, &starts)?;
         let mut new = self.add(Op::Reshape(size.clone()), &[inputs[1]])?;
         if let Some(monoid) = combine {
-            new = self.add(Op::Binary(monoid.binary()), &[old, new])?;
+            new = self.add(Op::Binary(monoid.into()), &[old, new])?;
         }
         let mut inside = self.full(&Type::scalar(DType::Bool), true)?;
         for &axis in &indexing.axes {

@@ -11,7 +11,7 @@ pub mod transform;
 mod tests {
     use tenzr_ir::{Binary, DType, Graph, Op, Type};
 
-    use crate::expr::{Expr, Stage, trace};
+    use crate::expr::{Expr, Tracing, trace};
     use crate::ops;
     use crate::transform::{Lanes, batch, jvp};
 
@@ -22,28 +22,28 @@ mod tests {
     #[test]
     fn operands_are_promoted_and_broadcast_as_in_numpy() {
         let types = [Type::new(DType::U8, &[3, 1]), Type::new(DType::I8, &[4])];
-        let sum = trace(Stage::Jit, &types, |x| Ok(vec![ops::binary(Binary::Add, &x[0], &x[1])?])).unwrap();
+        let sum = trace(Tracing::Jit, &types, |x| Ok(vec![ops::binary(Binary::Add, &x[0], &x[1])?])).unwrap();
         assert_eq!(sum.graph.output_types(), [Type::new(DType::I16, &[3, 4])]);
     }
 
     #[test]
     fn an_input_without_a_tangent_adds_no_term() {
         let types = vec![Type::scalar(DType::F32); 3];
-        let fma = trace(Stage::Jit, &types, |x| Ok(vec![Expr::apply(Op::Fma, x.to_vec())?])).unwrap();
+        let fma = trace(Tracing::Jit, &types, |x| Ok(vec![Expr::apply(Op::Fma, x.to_vec())?])).unwrap();
         let slope = |x: &[Expr]| {
             Ok(jvp(&fma.graph, x, &[Some(x[2].clone()), None, None])?.1.into_iter().flatten().collect())
         };
-        assert_eq!(names(&trace(Stage::Jit, &types, slope).unwrap().graph), ["mul"]);
+        assert_eq!(names(&trace(Tracing::Jit, &types, slope).unwrap().graph), ["mul"]);
     }
 
     #[test]
     fn each_lane_draws_its_own_entropy() {
         let draw =
-            trace(Stage::Jit, &[], |_| Ok(Expr::apply_all(Op::Entropy([2][..].into()), [])?.into_vec()))
+            trace(Tracing::Jit, &[], |_| Ok(Expr::apply_all(Op::Entropy([2][..].into()), [])?.into_vec()))
                 .unwrap();
         let lanes = |_: &[Expr]| Ok(vec![batch(&draw.graph, Vec::new(), &Lanes::new(5, None))?.remove(0).0]);
         assert_eq!(
-            trace(Stage::Jit, &[], lanes).unwrap().graph.output_types(),
+            trace(Tracing::Jit, &[], lanes).unwrap().graph.output_types(),
             [Type::new(DType::U32, &[5, 2])]
         );
     }
@@ -55,7 +55,7 @@ mod tests {
             leaked = x.to_vec();
             Ok(Vec::new())
         };
-        trace(Stage::Jit, &[Type::scalar(DType::F32)], keep).unwrap();
+        trace(Tracing::Jit, &[Type::scalar(DType::F32)], keep).unwrap();
         let refusal = ops::binary(Binary::Add, &leaked[0], &leaked[0]).err().unwrap();
         assert!(refusal.to_string().contains("after its trace ended"));
     }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use tenzr_cpu::Executable;
 
 use super::{Any, Array};
-use crate::expr::{self, Expr, Marks, Stage, scope};
+use crate::expr::{self, Expr, Marks, Tracing, scope};
 use crate::ir::{DType, Monoid, Node, Op, Tensor, Type, cost};
 use crate::py::dtype::{dtype_object, to_dtype};
 use crate::py::error::{Fallible, raise};
@@ -165,7 +165,7 @@ impl Composite {
     ) -> Fallible<Entry> {
         let types: Vec<Type> = call.arrays.iter().map(|x| x.ty().clone()).collect();
         let mut packing = Packing::Bare;
-        let closed = expr::trace(Stage::Jit, &types, |params| {
+        let closed = expr::trace(Tracing::Jit, &types, |params| {
             let results;
             (results, packing) = self.record(args, kwargs, params)?;
             Ok(results)

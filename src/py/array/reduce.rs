@@ -41,7 +41,7 @@ fn fold(
     let x = mask.map_or_else(|| Ok(x.clone()), |mask| ops::masked(monoid, &x, mask))?;
     let result = ops::reduce(monoid, &x, axes)?;
     let Some(initial) = initial else { return Ok(result) };
-    Ok(ops::binary(monoid.binary(), &ops::coerce(&beside(&x, initial)?, x.dtype(), x.ty().weak)?, &result)?)
+    Ok(ops::binary(monoid.into(), &ops::coerce(&beside(&x, initial)?, x.dtype(), x.ty().weak)?, &result)?)
 }
 
 macro_rules! totals {

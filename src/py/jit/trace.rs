@@ -9,7 +9,7 @@ use super::call::Call;
 use super::key::same_value;
 use super::numbers::{CLASS_NAME, Facts, Numbers};
 use super::types::Leaf;
-use crate::expr::{self, Closed, Expr, Stage, scope};
+use crate::expr::{self, Closed, Expr, Tracing, scope};
 use crate::py::array::Array;
 use crate::py::error::{Fallible, Raised, raise};
 use crate::py::loc;
@@ -133,7 +133,7 @@ fn record<'py>(function: &Bound<'py, PyAny>, call: &Call<'_, 'py>) -> Fallible<T
     loop {
         loc::enter(py);
         let mut rest: Option<(Outline, _)> = None;
-        let closed = expr::trace(Stage::Jit, &call.types(), |inputs| {
+        let closed = expr::trace(Tracing::Jit, &call.types(), |inputs| {
             let (outline, nodes) = Outline::of(&call.apply(function, inputs, &numbers)?)?;
             rest = Some((outline, scope::take_forced()));
             Ok(nodes)

@@ -4,7 +4,7 @@ use anyhow::Result;
 use pyo3::prelude::*;
 
 use super::{Arrays, Traced, Values, enter, invoke, read, wrap};
-use crate::expr::{Closed, Expr, Stage, trace};
+use crate::expr::{Closed, Expr, Tracing, trace};
 use crate::ir::{DType, Graph, Loc, Op, Type};
 use crate::ops;
 use crate::py::error::Fallible;
@@ -31,7 +31,7 @@ fn returning(function: &Traced, types: &[Type]) -> Result<Closed> {
     if function.0.graph.output_types().starts_with(types) {
         return Ok(function.0.clone());
     }
-    trace(Stage::Region, function.params(), |params| coerce(&function.0.call(params)?, types))
+    trace(Tracing::Region, function.params(), |params| coerce(&function.0.call(params)?, types))
 }
 
 /// The line at which an output's values cease to be of `dtype`: that of the last conversion from it on their way,
@@ -101,7 +101,7 @@ fn loop_body<'py>(
     let mut types: Vec<Type> = initial.iter().map(|x| x.ty().clone()).collect();
     // Each round moves some type up the promotion lattice, so this ends.
     loop {
-        let record = || trace(Stage::Region, &[&types[..], &rows].concat(), |params| invoke(body, params));
+        let record = || trace(Tracing::Region, &[&types[..], &rows].concat(), |params| invoke(body, params));
         let traced = Traced(trace_body(body.py(), name, &objects, record)?);
         join(&mut types, &traced, refuse)?;
         if traced.params().starts_with(&types) {
@@ -135,7 +135,7 @@ fn while_loop<'py>(
         return wrap(py, control::while_loop(&test.0, &body.0, &initial)?);
     };
     let bounded = |as_scan| {
-        trace(Stage::Region, body.params(), |state| {
+        trace(Tracing::Region, body.params(), |state| {
             control::bounded_loop(&test.0, &body.0, state, max_steps, as_scan)
         })
     };

@@ -12,7 +12,7 @@ use super::array::{Array, to_expr};
 use super::error::{Fallible, Raised};
 use super::jit::trace_body;
 use super::loc;
-use crate::expr::{Closed, Expr, Stage, scope, trace, trace_values};
+use crate::expr::{Closed, Expr, Tracing, scope, trace, trace_values};
 use crate::ir::Type;
 use crate::transform::{self, Lanes, Linear, Purpose, Tangent};
 use crate::{eager, ops};
@@ -107,7 +107,7 @@ impl Traced {
     ) -> Fallible<Traced> {
         let mut types: Vec<Type> = enter(function.py(), &whole)?.iter().map(|x| x.ty().clone()).collect();
         types.extend(read(&rows)?.iter().map(|x| x.ty().with_shape(&x.shape()[1..])));
-        let stage = if region { Stage::Region } else { Stage::Transform };
+        let stage = if region { Tracing::Region } else { Tracing::Transform };
         Ok(Traced(trace(stage, &types, |params| invoke(function, params))?))
     }
 

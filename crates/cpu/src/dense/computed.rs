@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use smallvec::SmallVec;
-use tenzr_dense::{Element, Loop, Product, Scratch, View};
+use tenzr_dense::{Loop, Product, View};
 use tenzr_elementwise::{Func, Lane};
 use tenzr_eval::dense::{element, out_of_memory};
 use tenzr_fused::{Affine, Buffer, Dims, FusedKernel, Home, Nest, Shift, Sink, StreamedProduct, Term};
 use tenzr_ir::{Dot, Graph, Node, Op, pick};
+use tenzr_simd::Scratch;
 use tenzr_simd::pool::{self, Disjoint};
 
 use super::producers::Producer;
@@ -102,7 +103,7 @@ struct Blocks {
 
 impl Blocks {
     /// The blocks that cover a part. The last may be shorter.
-    fn covering(part: &Part, buffers: &[Buffer], elements: [Element; 2]) -> Vec<Blocks> {
+    fn covering(part: &Part, buffers: &[Buffer], elements: [Lane; 2]) -> Vec<Blocks> {
         let nest = &part.piece.nest;
         // Blocks of different results can run side by side.
         let kept = (0..nest.dims.len()).filter(|&axis| part.result.strides[axis] != 0);
@@ -122,7 +123,7 @@ impl Blocks {
     fn new(
         part: &Part,
         buffers: &[Buffer],
-        elements: [Element; 2],
+        elements: [Lane; 2],
         axis: Option<usize>,
         turns: Range<usize>,
         len: usize,
@@ -189,7 +190,8 @@ impl Blocks {
             let [in_rows, in_result] = self.steps.map(|step| step * first[0] as isize);
             let out = std::ptr::slice_from_raw_parts_mut(shared.as_ptr(), bytes);
             // SAFETY: blocks are cut along a loop over results, so no two share one.
-            unsafe { self.product.run_shared(rows, block.bytes(), out, [in_rows, 0, in_result], add) }
+            unsafe { self.product.run_shared(rows, block.bytes(), out, [in_rows, 0, in_result], add, None) }
+                .map(drop)
                 .map_err(out_of_memory)
         };
         let count = self.turns.len() / self.len;
@@ -257,11 +259,7 @@ impl Runner for Computed {
     fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let inputs: SmallVec<[&[u8]; 8]> = self.inputs.iter().map(|&input| inputs[input]).collect();
         match &self.engine {
-            Engine::Streamed(product) => {
-                let mut scratch = Scratch::new(product.scratch()).map_err(out_of_memory)?;
-                let outcome = product.run(&inputs, outputs[0], scratch.bytes());
-                outcome.map_err(|_| error!(Memory, "cannot allocate a product's temporaries"))
-            }
+            Engine::Streamed(product) => product.run(&inputs, outputs[0]).map_err(out_of_memory),
             &Engine::Blocked(ref blocks, add) => {
                 if add {
                     pool::for_chunks(outputs[0], 1 << 16, |_, chunk| chunk.fill(0));

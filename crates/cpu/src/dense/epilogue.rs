@@ -145,7 +145,7 @@ impl Runner for WithEpilogue {
         // SAFETY: the buffers outlive the product, which names each result once, when it is done with it.
         let finish = |Finished { start, rows, pitch, len }| unsafe { bound.run(start, [rows, pitch, len]) };
         let [a, b] = self.product.inputs.map(|input| inputs[input]);
-        if !self.product.plan.run_then(a, b, outputs[self.target], Some(&finish))? {
+        if !self.product.plan.run(a, b, outputs[self.target], Some(&finish))? {
             pool::run(size.div_ceil(TASK), &|task| {
                 finish(Finished { start: task * TASK, rows: 1, pitch: 0, len: TASK.min(size - task * TASK) })
             });

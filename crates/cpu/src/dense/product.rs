@@ -145,7 +145,7 @@ impl Stored {
 
 impl Runner for Stored {
     fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.plan.run(inputs[self.inputs[0]], inputs[self.inputs[1]], outputs[0])
+        self.plan.run(inputs[self.inputs[0]], inputs[self.inputs[1]], outputs[0], None).map(drop)
     }
 }
 

@@ -185,7 +185,7 @@ impl<'a> Inliner<'a> {
                 }
             }
             Op::Reduce { monoid, axes } => {
-                return self.unroll(input, table::binary(monoid.binary()), axes, indices);
+                return self.unroll(input, table::binary((*monoid).into()), axes, indices);
             }
             op => unreachable!("{} is not supported", op.name()),
         }

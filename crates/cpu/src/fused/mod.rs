@@ -70,8 +70,7 @@ pub fn prepare(body: &Region) -> Result<Box<dyn Runner>> {
 
 impl Runner for FusedKernel {
     fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        FusedKernel::run(self, inputs, outputs)
-            .map_err(|_| error!(Memory, "cannot allocate a fused region's temporaries"))
+        FusedKernel::run(self, inputs, outputs).map_err(tenzr_eval::dense::out_of_memory)
     }
 
     fn direct(&self) -> Option<Direct> {

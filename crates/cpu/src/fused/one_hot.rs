@@ -90,7 +90,7 @@ impl Writer<'_> {
             let (hits, mut updated) =
                 (self.hits(index, [-1, length], &ty.shape, axis), self.spread(inputs[1], &ty.shape, axis));
             if let Some(monoid) = combine {
-                updated = self.op(Op::Binary(monoid.binary()), &[x, updated]);
+                updated = self.op(Op::Binary((*monoid).into()), &[x, updated]);
             }
             return self.op(Op::Select, &[hits, updated, x]);
         }

@@ -139,7 +139,7 @@ impl Translation<'_> {
         let node = self.graph.producer(value).expect("inputs are in memory");
         let (source, axes, fold) = match &node.op {
             Op::Reduce { monoid, axes } if !self.unrolled[value.index()] => {
-                (node.inputs[0], &axes[..], Some(table::binary(monoid.binary())))
+                (node.inputs[0], &axes[..], Some(table::binary((*monoid).into())))
             }
             _ => (value, &[][..], None),
         };

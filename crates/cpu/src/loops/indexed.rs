@@ -115,7 +115,7 @@ impl Emitter<'_> {
         let mut value = nest.push(Term::Load(from, places[from].clone()), lane);
         if let Some(monoid) = scatter.flatten() {
             let old = nest.push(Term::Load(to, places[to].clone()), lane);
-            value = nest.apply(binary(monoid.binary()), &[old, value], lane);
+            value = nest.apply(binary(monoid.into()), &[old, value], lane);
         }
         nest.sinks.push(Sink { buffer: to, at: places[to].clone(), value, fold: None });
 
@@ -158,7 +158,7 @@ impl Emitter<'_> {
                 e.times(len - 1, |e, i| {
                     let [from, to] = [from, to].map(|start| e.stepped(start, i, step));
                     let both = [e.code.use_var(total), e.read(ty, from, first + step)];
-                    let next = e.fold(binary(monoid.binary()), lane, &both);
+                    let next = e.fold(binary(monoid.into()), lane, &both);
                     e.code.def_var(total, next);
                     e.write(next, to, first + step);
                 });

@@ -91,7 +91,7 @@ impl Callee {
         let Op::Reduce { monoid, axes } = &self.op else { return None };
         let (Type { dtype, shape, .. }, first, last) = (&self.inputs[0], *axes.first()?, *axes.last()?);
         (last - first + 1 == axes.len() && dtype.wide() == *dtype).then_some(())?;
-        let reducer = tenzr_elementwise::reducer(binary(monoid.binary()), lane(*dtype)?)?;
+        let reducer = tenzr_elementwise::reducer(binary((*monoid).into()), lane(*dtype)?)?;
         let (length, inner) = (shape[first..=last].iter().product(), shape[last + 1..].iter().product());
         Some(Box::new(Reduction { reducer, length, inner }))
     }
@@ -163,6 +163,6 @@ struct Product(Plan);
 
 impl Runner for Product {
     fn run(&self, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.0.run(inputs[0], inputs[1], outputs[0])
+        self.0.run(inputs[0], inputs[1], outputs[0], None).map(drop)
     }
 }

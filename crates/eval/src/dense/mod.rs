@@ -29,7 +29,7 @@ pub fn run(op: &Op, inputs: &[Tensor], result: &Type) -> Result<Tensor> {
     let plan = recent::plan(op, [&a, &b], &result.shape)?;
     let mut outcome = Ok(());
     let product = Tensor::build(sum_dtype(dtype), &result.shape, |out| {
-        outcome = plan.run(recent::bytes(&a), recent::bytes(&b), out);
+        outcome = plan.run(recent::bytes(&a), recent::bytes(&b), out, None).map(drop);
     })?;
     outcome.and_then(|()| convert(&product, result.dtype))
 }

@@ -1,32 +1,23 @@
 //! `Dot` and `Conv` in the kernels' terms.
 
 use anyhow::Result;
-use tenzr_dense::{Convolution, Element, Epilogue, Groups, Loop, Nest, OutOfMemory, Product, Slide, View};
+use tenzr_dense::{Convolution, Epilogue, Groups, Loop, Nest, Product, Slide, View};
+use tenzr_simd::{Lane, OutOfMemory};
 
 use tenzr_ir::{DType, Dot, Op, Window};
 
 /// The kernels' name for a dtype, if they take it.
-pub fn element(dtype: DType) -> Option<Element> {
-    match dtype {
-        DType::BF16 => Some(Element::BF16),
-        DType::F16 => Some(Element::F16),
-        DType::F32 => Some(Element::F32),
-        DType::F64 => Some(Element::F64),
-        DType::C64 => Some(Element::C64),
-        DType::C128 => Some(Element::C128),
-        DType::I32 | DType::U32 => Some(Element::I32),
-        DType::I64 | DType::U64 => Some(Element::I64),
-        _ => None,
-    }
+pub fn element(dtype: DType) -> Option<Lane> {
+    operand_element(dtype).filter(|lane| lane.size() >= 4 || !lane.is_integer())
 }
 
 /// As [`element`], and also the narrow integers, which only a `Dot` of two of them takes.
-pub fn operand_element(dtype: DType) -> Option<Element> {
-    match dtype {
-        DType::I8 => Some(Element::I8),
-        DType::U8 => Some(Element::U8),
-        DType::I16 => Some(Element::I16),
-        _ => element(dtype),
+pub fn operand_element(dtype: DType) -> Option<Lane> {
+    match crate::elementwise::table::lane(dtype)? {
+        Lane::Bool | Lane::U16 => None,
+        Lane::U32 => Some(Lane::I32),
+        Lane::U64 => Some(Lane::I64),
+        lane => Some(lane),
     }
 }
 
@@ -54,7 +45,7 @@ pub(super) fn slides(window: &Window) -> Vec<Slide> {
 }
 
 pub fn out_of_memory(OutOfMemory(bytes): OutOfMemory) -> anyhow::Error {
-    error!(Memory, "cannot allocate {bytes} bytes of working space for a product or a window")
+    error!(Memory, "cannot allocate {bytes} bytes of working space")
 }
 
 /// A `Dot` or `Conv`, planned for fixed views of its operands and its result.
@@ -66,7 +57,7 @@ pub enum Plan {
 impl Plan {
     /// The result of 16-bit float operands is float32, and that of narrow integers has 32 bits.
     pub fn new(op: &Op, dtypes: [DType; 2], views: [&View; 3]) -> Result<Plan> {
-        match (op, operand_element(dtypes[0]).zip(operand_element(dtypes[1])).map(<[Element; 2]>::from)) {
+        match (op, operand_element(dtypes[0]).zip(operand_element(dtypes[1])).map(<[Lane; 2]>::from)) {
             (Op::Dot(dot), Some(operands)) => Ok(Plan::Dot(Product::new(operands, &nest(dot, views)).into())),
             (Op::Conv(conv), Some(operands)) => {
                 let views =
@@ -82,15 +73,11 @@ impl Plan {
         }
     }
 
-    pub fn run(&self, a: &[u8], b: &[u8], out: &mut [u8]) -> Result<()> {
-        self.run_then(a, b, out, None).map(drop)
-    }
-
-    /// Says whether it called the epilogue, as [`Product::run_then`] does.
-    pub fn run_then(&self, a: &[u8], b: &[u8], out: &mut [u8], epilogue: Option<Epilogue>) -> Result<bool> {
+    /// Says whether it called the epilogue, as [`Product::run`] does.
+    pub fn run(&self, a: &[u8], b: &[u8], out: &mut [u8], epilogue: Option<Epilogue>) -> Result<bool> {
         match self {
-            Plan::Dot(product) => product.run_then(a, b, out, epilogue),
-            Plan::Conv(convolution) => convolution.run_then(a, b, out, epilogue),
+            Plan::Dot(product) => product.run(a, b, out, epilogue),
+            Plan::Conv(convolution) => convolution.run(a, b, out, epilogue),
         }
         .map_err(out_of_memory)
     }

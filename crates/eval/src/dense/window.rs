@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use tenzr_dense::{Fold, Pooling};
+use tenzr_dense::Pooling;
 
 use super::convert;
 use super::plan::{element, slides};
@@ -13,13 +13,7 @@ use tenzr_ir::{DType, Loc, Monoid, Op, Pad, Scalar, Shape, Tensor, Type, Window,
 /// The vector kernel for windows over a dense array, if it takes them.
 pub fn pooling(op: &Op, input: &Type, result: &Type) -> Option<Pooling> {
     let Op::ReduceWindow { monoid, size, window } = op else { return None };
-    let fold = match monoid {
-        Monoid::Sum => Fold::Sum,
-        Monoid::Max => Fold::Max,
-        Monoid::Min => Fold::Min,
-        Monoid::Prod => return None,
-    };
-    Pooling::new(element(input.dtype)?, fold, [&input.shape, size, &result.shape], &slides(window))
+    Pooling::new(element(input.dtype)?, *monoid, [&input.shape, size, &result.shape], &slides(window))
 }
 
 /// Joins the taps as a tree, since a running sum loses digits as it outgrows its terms.
@@ -52,7 +46,7 @@ pub fn reduce(monoid: Monoid, size: &[usize], window: &Window, x: &Tensor, resul
         shape[axis] = result.shape[axis];
         strides[axis] *= if shape[axis] > 1 { window.strides[axis] as isize } else { 1 };
         let tap = |tap: usize| x.view(shape.clone(), strides.clone(), tap as isize * spacing);
-        let (combine, ty) = (Op::Binary(monoid.binary()), Type::new(x.dtype(), &shape));
+        let (combine, ty) = (Op::Binary(monoid.into()), Type::new(x.dtype(), &shape));
         let join = |a, b| elementwise::map(&combine, &[a, b], &ty);
         x = match monoid {
             Monoid::Sum => in_halves(0..taps, &tap, &join)?,

@@ -23,7 +23,7 @@ pub fn reduce(monoid: Monoid, axes: &[usize], x: &Tensor) -> Result<Tensor> {
     }
     let length: usize = axes.iter().map(|&axis| x.shape()[axis]).product();
     let (x, inner) = grouped(widen(x)?, axes, &kept)?;
-    let Some(reducer) = lane(x.dtype()).and_then(|lane| reducer(binary(monoid.binary()), lane)) else {
+    let Some(reducer) = lane(x.dtype()).and_then(|lane| reducer(binary(monoid.into()), lane)) else {
         fail!(Type, "{} cannot take {dtype}", monoid.name())
     };
     narrow(middle_axis(reducer, &x, &shape, length, inner)?, dtype)

@@ -9,14 +9,15 @@ use std::ops::Range;
 use bytemuck::{cast_slice_mut, pod_read_unaligned};
 use tenzr_simd::pool::Disjoint;
 
-use crate::fold::{Fold, Number, instance};
+use crate::fold::{Fold, instance};
+use tenzr_simd::Lane;
 
 /// The updates in a stretch, which is also about how many terms a part has.
 const STRETCH: usize = 512;
 
 /// The parts that were set aside from the rows of one target.
 pub struct LongSums {
-    number: Number,
+    number: Lane,
     row_bytes: usize,
     /// Where each part belongs, in bytes, and where it is in `parts`.
     places: Vec<(usize, usize)>,
@@ -25,8 +26,8 @@ pub struct LongSums {
 
 impl LongSums {
     /// None unless `count` updates could make a long sum that rounds.
-    pub fn new(number: Number, row_bytes: usize, count: usize) -> Option<LongSums> {
-        let rounds = matches!(number, Number::F32 | Number::F64 | Number::C64 | Number::C128);
+    pub fn new(number: Lane, row_bytes: usize, count: usize) -> Option<LongSums> {
+        let rounds = matches!(number, Lane::F32 | Lane::F64 | Lane::C64 | Lane::C128);
         (rounds && count > 2 * STRETCH).then(|| LongSums {
             number,
             row_bytes,
@@ -52,7 +53,7 @@ impl LongSums {
         assert_eq!(row.len(), self.row_bytes);
         self.places.push((place, self.parts.len()));
         self.parts.extend_from_slice(row);
-        (instance!(empty, Combine::Sum, self.number))(row);
+        (instance!(empty, Monoid::Sum, self.number))(row);
     }
 
     /// Adds the parts back into their rows.
@@ -66,7 +67,7 @@ impl LongSums {
     /// The rows that were set aside must be in `target`, and no other thread may use them.
     pub(super) unsafe fn restore_shared(mut self, target: &Disjoint<u8>) {
         self.places.sort_unstable();
-        let add = instance!(add_parts, Combine::Sum, self.number);
+        let add = instance!(add_parts, Monoid::Sum, self.number);
         for places in self.places.chunk_by(|a, b| a.0 == b.0) {
             // SAFETY: as for the caller.
             add(unsafe { target.range(places[0].0, self.row_bytes) }, places, &self.parts);

@@ -7,9 +7,10 @@ use tenzr_simd::pool::{self, Disjoint};
 use tenzr_simd::vectorized;
 
 use super::{Addresses, Batch, CHUNK, COLD_BYTES, LOOKAHEAD, LongSums, prefetch};
-use crate::fold::{Combine, Fold, Number, instance};
+use crate::fold::{Fold, instance};
 use crate::layout::Traversal;
 use crate::split;
+use tenzr_simd::{Lane, Monoid};
 
 /// Updates are combined in separate copies of the target once there are this many for each element of each copy.
 const CROWDED: usize = 8;
@@ -44,7 +45,7 @@ pub fn scatter(
     width: usize,
     addresses: &Addresses,
     updates: Updates,
-    combine: Option<(Combine, Number)>,
+    combine: Option<(Monoid, Lane)>,
 ) {
     if addresses.size() == 0 || target.is_empty() {
         return;
@@ -56,8 +57,8 @@ pub fn scatter(
         assert_eq!((from.count, from.inner), (addresses.count, addresses.inner));
     }
     let apply: fn(&Task, Batch) = match (updates, combine, width) {
-        (Updates::Gathered { .. }, Some((Combine::Sum, Number::F32)), 4) => add_gathered::<f32>,
-        (Updates::Gathered { .. }, Some((Combine::Sum, Number::F64)), 8) => add_gathered::<f64>,
+        (Updates::Gathered { .. }, Some((Monoid::Sum, Lane::F32)), 4) => add_gathered::<f32>,
+        (Updates::Gathered { .. }, Some((Monoid::Sum, Lane::F64)), 8) => add_gathered::<f64>,
         (Updates::Gathered { .. }, ..) => panic!("gathered updates only add floats"),
         (_, Some((combine, number)), _) => instance!(merge, combine, number),
         (_, None, 1) => overwrite::<u8>,
@@ -70,7 +71,7 @@ pub fn scatter(
     let block = |target: &Disjoint<u8>, outer, indices, owned: Range<usize>| {
         let task = Task { target, width, is_part: owned.len() < len, owned, updates };
         let row_bytes = if addresses.scattered.is_some() { width } else { run * width };
-        let summed = combine.filter(|&(combine, _)| combine == Combine::Sum);
+        let summed = combine.filter(|&(combine, _)| combine == Monoid::Sum);
         let Some(mut sums) = summed.and_then(|(_, number)| LongSums::new(number, row_bytes, count)) else {
             return addresses.visit(outer, indices, false, &mut |batch| apply(&task, batch));
         };
@@ -84,7 +85,7 @@ pub fn scatter(
     let (cost, threads) = (run * width + 32, pool::threads());
     let copies = (count * run / (CROWDED * len)).min(count / (8 * CHUNK)).min(MOST_COPIES);
     if let Some((combine, number)) =
-        combine.filter(|&(combine, _)| combine != Combine::Prod && outer == 1 && copies > 1)
+        combine.filter(|&(combine, _)| combine != Monoid::Prod && outer == 1 && copies > 1)
     {
         // The number of copies depends on the shapes alone, so the sums round the same way on any machine.
         let (copies, identity) = (1 << copies.ilog2(), (instance!(identity, combine, number))());

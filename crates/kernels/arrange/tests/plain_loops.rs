@@ -1,7 +1,8 @@
 //! The kernels against plain loops and the standard library, at lengths on both sides of their blocks.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use tenzr_arrange::{Combine, Lanes, Layout, Number, View};
+use tenzr_arrange::{Lanes, Layout, View};
+use tenzr_simd::{Lane, Monoid};
 
 const LENGTHS: [usize; 8] = [1, 2, 15, 16, 33, 257, 1000, 70_001];
 
@@ -37,7 +38,7 @@ fn running_sums_go_down_columns_and_along_rows() {
     for (len, inner) in LENGTHS.into_iter().zip([1, 3].into_iter().cycle()) {
         let (values, mut sums) = (scrambled(len * inner), vec![0i32; len * inner]);
         let (lanes, out) = (Lanes::along(&[len, inner], 0), cast_slice_mut(&mut sums));
-        tenzr_arrange::cumulate(Combine::Sum, Number::I32, cast_slice(&values), lanes, false, out);
+        tenzr_arrange::cumulate(Monoid::Sum, Lane::I32, cast_slice(&values), lanes, false, out);
         let mut expected = values;
         (inner..len * inner).for_each(|i| expected[i] += expected[i - inner]);
         assert_eq!(sums, expected);

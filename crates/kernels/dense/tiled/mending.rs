@@ -8,7 +8,7 @@ use tenzr_simd::pool;
 
 use super::part;
 use super::tiling::{Tiling, floats};
-use crate::{Element, Epilogue, Finished, Loop, Nest, OutOfMemory, Product, View};
+use crate::{Epilogue, Finished, Lane, Loop, Nest, OutOfMemory, Product, View};
 
 /// The most floats of windows that are gathered at a time.
 const GATHERED: usize = 1 << 18;
@@ -130,9 +130,8 @@ impl Tiling {
             ]
             .map(|(len, steps)| Loop { len, steps });
             let places = positions.iter().flat_map(|&[n, h, w]| (0..features).map(move |k| [n, k, h, w]));
-            let product = |start, loops: [Loop; 5]| {
-                Product::new([Element::F32; 2], &Nest { start, loops: loops.into() })
-            };
+            let product =
+                |start, loops: [Loop; 5]| Product::new([Lane::F32; 2], &Nest { start, loops: loops.into() });
             if gradient {
                 let given: &mut [f32] = bytemuck::cast_slice_mut(results.bytes());
                 given.iter_mut().zip(places).for_each(|(to, place)| *to = at(&self.y, kernel, place));
@@ -146,13 +145,15 @@ impl Tiling {
                         out,
                         [0; 3],
                         true,
-                    )?
+                        None,
+                    )?;
                 }
             } else {
                 product([0, w.start, 0], loops).run(
                     windows.bytes(),
                     bytemuck::cast_slice(kernel),
                     results.bytes(),
+                    None,
                 )?;
                 let sums: &[f32] = bytemuck::cast_slice(results.bytes());
                 sums.iter().zip(places).for_each(|(&sum, place)| out[self.y.offset(&place) as usize] = sum);

@@ -26,7 +26,7 @@ const SHORT_BODY: usize = 100;
 
 /// How the code goes along a row.
 #[derive(Clone, Copy)]
-pub struct Walk {
+pub struct Unrolling {
     /// The vectors that one step of the loop over whole vectors covers.
     pub copies: usize,
     /// Whether a row is written out, all in the section `WHOLE`, with no loop.
@@ -43,13 +43,13 @@ pub struct Lowered {
     pub builder: Builder,
     /// The live uops of each section.
     pub sections: [Vec<Uid>; 6],
-    pub walk: Walk,
+    pub walk: Unrolling,
 }
 
 struct Lowering<'a> {
     program: &'a Program,
     b: Builder,
-    walk: Walk,
+    walk: Unrolling,
     /// The columns of a last vector that overlaps.
     last: usize,
     /// The state of each step that is a fold.
@@ -107,7 +107,7 @@ pub fn lower(program: &Program, avx2: bool) -> Lowered {
     let is_double = steps.iter().any(|(_, lane)| lane.size() == 8);
     let last =
         if known && is_double && !is_narrow && columns % lanes <= lanes / 2 { lanes / 2 } else { lanes };
-    let walk = Walk { copies: 0, straight, known, aligned, overlaps: repeatable && columns >= last };
+    let walk = Unrolling { copies: 0, straight, known, aligned, overlaps: repeatable && columns >= last };
     let mut lowering = Lowering { program, b, walk, last, folds, payloads: payloads(steps) };
 
     let has_copies = straight || columns >= lanes;
@@ -164,7 +164,7 @@ impl Lowering<'_> {
 
     /// A copy's first column, from the current one, and how many of its lanes lie in the row, if that is known.
     fn extent(&self, section: Section) -> (isize, Option<usize>) {
-        let (lanes, Walk { copies, straight, known, overlaps, .. }) = (self.b.lanes(), self.walk);
+        let (lanes, Unrolling { copies, straight, known, overlaps, .. }) = (self.b.lanes(), self.walk);
         let first = section.copy() * lanes;
         let end = match section {
             _ if straight => self.program.columns,
@@ -219,7 +219,7 @@ impl Lowering<'_> {
     }
 
     fn body(&mut self, section: Section) {
-        let ((mask, count), Walk { straight, aligned, .. }) = (self.ragged(section).unzip(), self.walk);
+        let ((mask, count), Unrolling { straight, aligned, .. }) = (self.ragged(section).unzip(), self.walk);
         let Program { steps, ports, rows, columns, .. } = self.program;
         let mut values: Vec<Value> = Vec::with_capacity(steps.len());
         for (id, &(ref step, lane)) in steps.iter().enumerate() {

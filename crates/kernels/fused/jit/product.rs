@@ -7,7 +7,7 @@ use super::assemble::{Condition, Place, RCX, RDX, RSI, Scalar};
 use super::convert::Access;
 use super::emit::{advance, advance_by, function, pointers};
 use super::fold::{alone, fold_lanes};
-use super::lower::{Lowered, Walk, payloads};
+use super::lower::{Lowered, Unrolling, payloads};
 use super::opcodes as op;
 use super::order::{Pace, ROW_END, ROW_START, WHOLE, sections};
 use super::uop::{Address, Builder, Form, Section, Value};
@@ -123,7 +123,7 @@ pub fn lower(tile: &SumTile, mut b: Builder) -> Lowered {
         };
         b.roots.extend(effects);
     }
-    let walk = Walk { copies: 1, straight: false, known: true, aligned: None, overlaps: false };
+    let walk = Unrolling { copies: 1, straight: false, known: true, aligned: None, overlaps: false };
     Lowered { sections: sections(&b, false, Pace { streams: 2, distance: 4 }), builder: b, walk }
 }
 

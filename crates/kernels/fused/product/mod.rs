@@ -6,9 +6,8 @@
 mod sweep;
 mod tiling;
 
-use std::collections::TryReserveError;
-
 use tenzr_elementwise::{Func, Lane};
+use tenzr_simd::{OutOfMemory, Scratch};
 
 use crate::affine::Affine;
 use crate::kernel::{FusedKernel, validate};
@@ -140,7 +139,7 @@ impl Pass {
         let (mut summands, result) = (summands(nest)?, buffers[nest.sinks[0].buffer]);
         let (tiling, lane) = (Tiling::new(nest, buffers, rows, &summands)?, result.lane);
         let (dims, vector, parts) = (&nest.dims, tiling.vector, tiling.parts);
-        let is_strided = |at: &Affine| !matches!(at.strides[vector], 0 | 1);
+        let is_strided = |at: &Affine| crate::layout::is_strided(at.strides[vector]);
         let pack = summands
             .iter()
             .any(|summand| is_strided(&summand.row) || tiling.scatters(&summand.row))
@@ -195,21 +194,17 @@ impl StreamedProduct {
         })
     }
 
-    /// The bytes of scratch memory that a run needs.
-    pub fn scratch(&self) -> usize {
-        self.passes.iter().map(|pass| pass.scratch().iter().sum()).max().unwrap_or(0)
-    }
-
     /// # Panics
     /// If a buffer is too short, or not aligned for its elements.
-    pub fn run(&self, inputs: &[&[u8]], out: &mut [u8], scratch: &mut [u8]) -> Result<(), TryReserveError> {
+    pub fn run(&self, inputs: &[&[u8]], out: &mut [u8]) -> Result<(), OutOfMemory> {
         crate::kernel::check(&self.buffers, inputs, &[&mut *out]);
         if self.passes.len() > 1 {
             out.fill(0);
         }
         for pass in &self.passes {
             let [packed, sums] = pass.scratch();
-            let (packed, sums) = scratch[..packed + sums].split_at_mut(packed);
+            let mut scratch = Scratch::new(packed + sums)?;
+            let (packed, sums) = scratch.bytes().split_at_mut(packed);
             let mut rows = inputs[self.rows];
             if let Some((pack, _)) = &pass.pack {
                 pack.run(&[rows], &mut [&mut *packed])?;

@@ -2,12 +2,11 @@
 
 use smallvec::SmallVec;
 use tenzr_elementwise::Lane;
-use tenzr_simd::pool;
+use tenzr_simd::{Scratch, pool};
 
 use super::Summand;
 use super::tiling::{Segment, Tiling};
 use crate::affine::Affine;
-use crate::kernel::with_scratch;
 use crate::nest::{Buffer, Dims, Home, Id, Nest, Term};
 use crate::program::{Slot, Step, TileKernel};
 
@@ -213,22 +212,23 @@ impl Sweep {
                     (at[axis], index) = (axes[axis].segment(index % counts[axis]), index / counts[axis]);
                 }
             };
-            with_scratch(frame, |frame| {
-                for job in jobs * task / tasks..jobs * (task + 1) / tasks {
-                    let part = job / units;
-                    let terms = depth * part / parts..depth * (part + 1) / parts;
-                    choose(&mut at, 0, job % units);
-                    for term in terms.clone() {
-                        tenzr_simd::interrupt::poll();
-                        choose(&mut at, 1, term);
-                        for reuse in 0..reuses {
-                            choose(&mut at, 2, reuse);
-                            // SAFETY: the segments lie in the nest, and no other job has these sums.
-                            unsafe { self.call(&at, &origins, part, self.adds || term > terms.start, frame) };
-                        }
+            let frame = Scratch::expect(frame);
+            for job in jobs * task / tasks..jobs * (task + 1) / tasks {
+                let part = job / units;
+                let terms = depth * part / parts..depth * (part + 1) / parts;
+                choose(&mut at, 0, job % units);
+                for term in terms.clone() {
+                    tenzr_simd::interrupt::poll();
+                    choose(&mut at, 1, term);
+                    for reuse in 0..reuses {
+                        choose(&mut at, 2, reuse);
+                        // SAFETY: the segments lie in the nest, and no other job has these sums.
+                        unsafe {
+                            self.call(&at, &origins, part, self.adds || term > terms.start, frame.as_ptr())
+                        };
                     }
                 }
-            });
+            }
         });
     }
 

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use tenzr_ir::Type;
-use tenzr_trace::expr::{Closed, Expr, Exprs, Stage, trace};
+use tenzr_trace::expr::{Closed, Expr, Exprs, Tracing, trace};
 
 use super::{Importer, Inst, MAX_CALLS, check_depth, check_types, known, threefry, types};
 use crate::syntax::{self, Attribute, Operation, Region};
@@ -104,7 +104,7 @@ impl<'a> Importer<'a> {
             }
             Some(None) if !self.outlining => {
                 self.outlining = true;
-                let graph = trace(Stage::Region, &key, |params| Ok(self.body(name, params)?.into_vec()))?;
+                let graph = trace(Tracing::Region, &key, |params| Ok(self.body(name, params)?.into_vec()))?;
                 self.outlining = false;
                 (graph.call(inputs)?.into(), Some((graph, self.operations - operations)))
             }

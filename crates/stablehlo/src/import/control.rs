@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tenzr_ir::{Binary, DType, Op, Type};
-use tenzr_trace::expr::{Expr, Exprs, Stage, trace};
+use tenzr_trace::expr::{Expr, Exprs, Tracing, trace};
 use tenzr_trace::ops::general::{producer, to_index};
 use tenzr_trace::ops::{self, move_axis};
 use tenzr_trace::transform::control;
@@ -102,8 +102,8 @@ impl<'a> Importer<'a> {
         let initial = carried(&inst.inputs)?;
         let params = types(&initial);
         let cond =
-            trace(Stage::Region, &params, |carries| Ok(self.inline(cond, &whole(carries))?.into_vec()))?;
-        let body = trace(Stage::Region, &params, |carries| carried(&self.inline(body, &whole(carries))?))?;
+            trace(Tracing::Region, &params, |carries| Ok(self.inline(cond, &whole(carries))?.into_vec()))?;
+        let body = trace(Tracing::Region, &params, |carries| carried(&self.inline(body, &whole(carries))?))?;
         require!(body.graph.output_types() == params, Value, "the body changes an operand's type");
         Ok(whole(&match counted::as_scan(&cond, &body, &initial, &mut self.known)? {
             Some(results) => results,

@@ -32,7 +32,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tenzr_ir::error::{Error, ErrorKind};
 use tenzr_ir::{DType, Region, Type};
-use tenzr_trace::expr::{Closed, Expr, Exprs, Stage, trace};
+use tenzr_trace::expr::{Closed, Expr, Exprs, Tracing, trace};
 
 use crate::syntax::{self, Attribute, Operation, ValueId};
 use calls::Function;
@@ -110,7 +110,7 @@ pub fn program(module: &Operation, arguments: Option<&[Type]>) -> Result<Program
         }
     }
     let types = argument_types(&declared, arguments)?;
-    let traced = trace(Stage::Jit, &types, |inputs| Ok(importer.enter(b"main", inputs)?.into_vec()))?;
+    let traced = trace(Tracing::Jit, &types, |inputs| Ok(importer.enter(b"main", inputs)?.into_vec()))?;
     let name = match module.attributes.get("sym_name") {
         Some(Attribute::Text(name)) => String::from_utf8_lossy(name).into_owned(),
         _ => "main".to_owned(),
@@ -261,7 +261,7 @@ impl<'a> Importer<'a> {
 
     /// Traces a region as a function of these types.
     fn closed(&mut self, region: &'a syntax::Region, types: &[Type]) -> Result<Closed> {
-        trace(Stage::Region, types, |inputs| Ok(self.inline(region, inputs)?.into_vec()))
+        trace(Tracing::Region, types, |inputs| Ok(self.inline(region, inputs)?.into_vec()))
     }
 
     fn operation(&mut self, op: &'a Operation) -> Result<()> {

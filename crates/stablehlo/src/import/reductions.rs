@@ -3,7 +3,7 @@
 use anyhow::Result;
 use smallvec::smallvec;
 use tenzr_ir::{Comparison, DType, Monoid, Op, Scalar, Tensor, Type, Unary, Window};
-use tenzr_trace::expr::{Closed, Expr, Exprs, Stage, trace};
+use tenzr_trace::expr::{Closed, Expr, Exprs, Tracing, trace};
 use tenzr_trace::ops;
 use tenzr_trace::ops::general::{self, producer};
 use tenzr_trace::transform::control::cond;
@@ -68,7 +68,7 @@ impl<'a> Importer<'a> {
     fn scalar_body(&mut self, body: &'a Region, function: Option<&'a [u8]>) -> Result<Closed> {
         let types = body.parameters.iter().map(|(_, ty)| concrete(ty)).collect::<Result<Vec<Type>>>()?;
         let body = match function {
-            Some(name) => trace(Stage::Region, &types, |inputs| Ok(self.enter(name, inputs)?.into_vec()))?,
+            Some(name) => trace(Tracing::Region, &types, |inputs| Ok(self.enter(name, inputs)?.into_vec()))?,
             None => self.closed(body, &types)?,
         };
         self.charge(COPIES * body.graph.nodes().len().saturating_sub(1)).map(|()| body)
@@ -220,7 +220,7 @@ impl<'a> Importer<'a> {
                 let plain =
                     term(&ours[0]).unary(Unary::Abs).is(Comparison::Gt, 0.0).reduce(Monoid::Min, &axes);
                 let branches =
-                    [trace(Stage::Region, &[], by_keys)?, trace(Stage::Region, &[], |_| Ok(ours))?];
+                    [trace(Tracing::Region, &[], by_keys)?, trace(Tracing::Region, &[], |_| Ok(ours))?];
                 cond(&cast(&plain, DType::I64).get()?, &branches, &[])?
             } else {
                 ours

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use tenzr_ir::{Binary, Comparison, DType, Graph, Monoid, Op, Scalar, Tensor, Value};
-use tenzr_trace::expr::{Closed, Expr, Stage, replay, trace};
+use tenzr_trace::expr::{Closed, Expr, Tracing, replay, trace};
 use tenzr_trace::ops::{self, general::producer};
 use tenzr_trace::transform::control::cond;
 use tenzr_trace::transform::term::{Term, term};
@@ -130,12 +130,12 @@ impl Search {
         let all = |x: Term| x.reduce(Monoid::Min, &[0]);
         let sorted =
             all(keys.slice(0, 0, n - 1).is(Comparison::Le, keys.slice(0, 1, n))) & all(keys.equals(&keys));
-        let at_once = trace(Stage::Region, &[], |_| {
+        let at_once = trace(Tracing::Region, &[], |_| {
             let high = keys.apply(Op::SearchSorted { right: self.right }, &[probes]).reshape(&ty.shape);
             let low = (&high - 1).binary(Binary::Max, 0);
             [low, high].iter().map(|bound| cast(bound, ty.dtype).get()).collect()
         })?;
-        let branches = [trace(Stage::Region, &[], |_| by_steps())?, at_once];
+        let branches = [trace(Tracing::Region, &[], |_| by_steps())?, at_once];
         cond(&cast(&sorted, DType::I64).get()?, &branches, &[])
     }
 

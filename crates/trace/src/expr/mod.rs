@@ -14,5 +14,5 @@ pub use extract::{Closed, Cut, Extraction, extract};
 pub use lineage::Marks;
 pub use node::{Expr, Exprs};
 pub use replay::{interpret, replay};
-pub use scope::{Stage, trace, trace_values};
+pub use scope::{Tracing, trace, trace_values};
 pub use state::{Data, Resident, Source, State};

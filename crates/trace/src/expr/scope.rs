@@ -15,7 +15,7 @@ const MAX_DEPTH: usize = 60;
 
 /// Why a function is traced, which decides what its graph holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum Tracing {
     /// To compile it. The graph holds all that the function recorded, and captures the arrays that it found.
     Jit,
     /// To be the body of a primitive. As `Jit`, but users' scalars are literals only inside a `jit`.
@@ -47,7 +47,7 @@ struct Summary {
 
 struct Frame {
     scope: Arc<Scope>,
-    stage: Stage,
+    stage: Tracing,
     effects: Vec<Expr>,
     /// How many of the effects [`open_effects`] has handed out.
     handed_out: usize,
@@ -98,7 +98,8 @@ pub fn in_region() -> bool {
 /// holds only for the very arrays that they come from.
 pub fn forced(arrays: &[Expr]) {
     FRAMES.with_borrow_mut(|frames| {
-        let mut jits: Vec<&mut Frame> = frames.iter_mut().filter(|frame| frame.stage == Stage::Jit).collect();
+        let mut jits: Vec<&mut Frame> =
+            frames.iter_mut().filter(|frame| frame.stage == Tracing::Jit).collect();
         let Some(outermost) = jits.first().map(|frame| frame.scope.id) else { return };
         let (mut pending, mut seen) = (arrays.to_vec(), FxHashSet::default());
         while let Some(expr) = pending.pop() {
@@ -150,7 +151,7 @@ pub fn take_pending_effects() -> Vec<Expr> {
 struct Open(Arc<Scope>);
 
 impl Open {
-    fn new(stage: Stage, staging: bool) -> Result<Open> {
+    fn new(stage: Tracing, staging: bool) -> Result<Open> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let depth = FRAMES.with_borrow(Vec::len);
         require!(
@@ -161,8 +162,8 @@ impl Open {
         let id = NEXT_ID.fetch_add(1, Relaxed);
         let scope = Arc::new(Scope { id, open: AtomicBool::new(true) });
         let outer = SUMMARY.get();
-        let jit_id = if stage == Stage::Jit { id } else { outer.jit_id };
-        let in_region = stage == Stage::Region || outer.in_region;
+        let jit_id = if stage == Tracing::Jit { id } else { outer.jit_id };
+        let in_region = stage == Tracing::Region || outer.in_region;
         SUMMARY.set(Summary { id, jit_id, staging: staging || outer.staging, in_region });
         FRAMES.with_borrow_mut(|frames| {
             frames.push(Frame {
@@ -179,7 +180,7 @@ impl Open {
 
     fn run(
         self,
-        stage: Stage,
+        stage: Tracing,
         params: &[Expr],
         f: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>,
     ) -> Result<Closed> {
@@ -196,7 +197,7 @@ impl Open {
                 Source::Leaf => false,
                 // An array from before `jit` stays a parameter, so that rebinding it needs no new program.
                 Source::Apply(Op::Constant { .. }, _) => expr.born() >= jit_id,
-                _ => expr.scope_id() >= id || (stage != Stage::Transform && expr.born() >= id),
+                _ => expr.scope_id() >= id || (stage != Tracing::Transform && expr.born() >= id),
             };
             if inside { Cut::Inline } else { Cut::Capture }
         };
@@ -214,7 +215,11 @@ impl Drop for Open {
 }
 
 /// Records `f` on inputs that have types but no values.
-pub fn trace(stage: Stage, inputs: &[Type], f: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>) -> Result<Closed> {
+pub fn trace(
+    stage: Tracing,
+    inputs: &[Type],
+    f: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>,
+) -> Result<Closed> {
     inputs.iter().try_for_each(Type::validate)?;
     let open = Open::new(stage, true)?;
     let params: Vec<Expr> = inputs.iter().map(|ty| Expr::param(&open.0, ty.clone(), None)).collect();
@@ -224,8 +229,8 @@ pub fn trace(stage: Stage, inputs: &[Type], f: impl FnOnce(&[Expr]) -> Result<Ve
 /// Records `f` for a transform, on inputs that stand for `values`. If those are known, `f` may read them.
 pub fn trace_values(values: &[Expr], f: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>) -> Result<Closed> {
     values.iter().try_for_each(Expr::ensure_alive)?;
-    let open = Open::new(Stage::Transform, false)?;
+    let open = Open::new(Tracing::Transform, false)?;
     let params: Vec<Expr> =
         values.iter().map(|v| Expr::param(&open.0, v.ty().clone(), Some(v.clone()))).collect();
-    open.run(Stage::Transform, &params, f)
+    open.run(Tracing::Transform, &params, f)
 }

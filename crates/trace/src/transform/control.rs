@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::term::term;
 use super::types;
-use crate::expr::{Closed, Expr, Stage, interpret, trace};
+use crate::expr::{Closed, Expr, Tracing, interpret, trace};
 use crate::ops;
 use tenzr_ir::error::{Error, ErrorKind};
 use tenzr_ir::{Comparison, DType, Graph, Op, Pad, Region, Scalar, Scan, Tensor, Type, Value};
@@ -42,7 +42,7 @@ pub(super) fn share_captures(functions: &[&Closed]) -> (Vec<Expr>, Vec<Region>) 
 
 /// Records a function that takes nothing but its captures.
 pub(super) fn thunk(f: impl FnOnce() -> Result<Vec<Expr>>) -> Result<Closed> {
-    trace(Stage::Region, &[], |_| f())
+    trace(Tracing::Region, &[], |_| f())
 }
 
 /// Runs the branch that the int64 `index` picks, or the last if it is out of range.
@@ -75,7 +75,7 @@ pub fn scan_with(
     let params: Vec<Type> = types(initial).into_iter().chain(rows).collect();
     // An array that the body gives twice is stacked once.
     let (mut places, mut firsts) = (Vec::new(), FxHashMap::default());
-    let body = trace(Stage::Region, &params, |params| {
+    let body = trace(Tracing::Region, &params, |params| {
         let mut results = body(&params[..initial.len()], &params[initial.len()..])?;
         for y in results.split_off(initial.len()) {
             places.push(*firsts.entry(y.id()).or_insert_with(|| {
@@ -96,7 +96,7 @@ pub(super) fn while_with(
     body: impl FnOnce(&[Expr]) -> Result<Vec<Expr>>,
 ) -> Result<Vec<Expr>> {
     let params = types(initial);
-    while_loop(&trace(Stage::Region, &params, cond)?, &trace(Stage::Region, &params, body)?, initial)
+    while_loop(&trace(Tracing::Region, &params, cond)?, &trace(Tracing::Region, &params, body)?, initial)
 }
 
 /// A loop that raises if it has not ended after `max_steps`. `as_scan` makes it always take that many steps,
@@ -158,7 +158,7 @@ pub(super) fn silenced(graph: &Region) -> Result<Region> {
             apply(op, &[&inputs])
         })
     };
-    Ok(trace(Stage::Region, graph.input_types(), record)?.graph)
+    Ok(trace(Tracing::Region, graph.input_types(), record)?.graph)
 }
 
 /// Pads one axis with `fill`: before, after and between its elements.

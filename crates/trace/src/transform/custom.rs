@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::control::share_captures;
 use super::term::{sum, term};
 use super::{Purpose, Tangent, instantiate, jvp, linearize, types};
-use crate::expr::{Closed, Expr, Stage, replay, trace};
+use crate::expr::{Closed, Expr, Tracing, replay, trace};
 use tenzr_ir::{Graph, Handle, Op, Type};
 
 /// A function between lists of arrays.
@@ -77,10 +77,10 @@ pub fn with_role(body: Closed, jvp: Jvp, role: Role, args: &[Expr]) -> Result<Ve
 /// it is traced now, and they become inputs.
 pub fn with_staged_jvp(body: Closed, jvp: &Jvp, args: &[Expr]) -> Result<Vec<Expr>> {
     let params = [types(args), types(args)].concat();
-    let staged = trace(Stage::Region, &params, |params| jvp(params, Purpose::Transpose))?;
+    let staged = trace(Tracing::Region, &params, |params| jvp(params, Purpose::Transpose))?;
     let (hidden, graph) = (staged.captures.len(), staged.graph.clone());
     let inputs = staged.inputs(args);
-    let body = trace(Stage::Region, &types(&inputs), |inputs| body.call(&inputs[hidden..]))?;
+    let body = trace(Tracing::Region, &types(&inputs), |inputs| body.call(&inputs[hidden..]))?;
     let jvp: Jvp = Arc::new(move |params, purpose| {
         let (primals, tangents) = params.split_at(params.len() / 2);
         crate::expr::interpret(&graph, [primals, &tangents[hidden..]].concat(), |node, inputs| {
@@ -102,7 +102,7 @@ pub fn stage_backward(
     residuals: &[Expr],
     results: &[Type],
 ) -> Result<(Function, Vec<Expr>)> {
-    let staged = trace(Stage::Region, &[&types(residuals), results].concat(), |params| backward(params))?;
+    let staged = trace(Tracing::Region, &[&types(residuals), results].concat(), |params| backward(params))?;
     let residuals = staged.inputs(residuals);
     let graph = staged.graph;
     Ok((Arc::new(move |params| replay(&graph, params)), residuals))
@@ -122,7 +122,7 @@ pub fn by_transpose(
         let op = Op::Transposable { rule, residuals: residuals.len(), results: results.to_vec() };
         return Ok(Expr::apply_all(op, [residuals, tangents].concat())?.into_vec());
     }
-    let map = trace(Stage::Transform, results, |cotangents| backward(&[residuals, cotangents].concat()))?;
+    let map = trace(Tracing::Transform, results, |cotangents| backward(&[residuals, cotangents].concat()))?;
     let cotangents: Vec<Tangent> =
         tangents.iter().map(|t| t.dtype().is_inexact().then(|| t.clone())).collect();
     transpose_function(&map, &cotangents)

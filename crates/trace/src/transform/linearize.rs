@@ -7,7 +7,7 @@ use super::control::{self, scan_with, silenced, thunk};
 use super::derivative::{self, differentiable};
 use super::transpose::{Operand, transpose};
 use super::{Tangent, chosen, custom, flow, instantiate_marked, jvp, present, spread, types};
-use crate::expr::{Closed, Expr, Stage, interpret, replay, trace};
+use crate::expr::{Closed, Expr, Tracing, interpret, replay, trace};
 use crate::ops;
 use tenzr_ir::{Binary, Graph, Node, Op, Region, Scan, Type};
 
@@ -144,7 +144,7 @@ impl Mode {
         })?;
 
         let mut marks = Vec::new();
-        let map = trace(Stage::Region, &types(&chosen(inputs, active)), |params| {
+        let map = trace(Tracing::Region, &types(&chosen(inputs, active)), |params| {
             let duals = inputs.iter().cloned().zip(spread(&mut params.iter().cloned(), active)).collect();
             let duals = interpret(graph, duals, |node, inputs| {
                 let (xs, ts): (Vec<Expr>, Vec<Tangent>) = inputs.into_iter().unzip();
@@ -206,7 +206,7 @@ impl Mode {
                 (zeros, Box::new(again))
             }
             Op::Custom { body, rule } => {
-                let both = trace(Stage::Transform, &types(&chosen(&xs, &active)), |params| {
+                let both = trace(Tracing::Transform, &types(&chosen(&xs, &active)), |params| {
                     let tangents = spread(&mut params.iter().cloned(), &active);
                     custom::differentiate(body, rule, &xs, &tangents, self.purpose)
                 })?;

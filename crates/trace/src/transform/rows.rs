@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::control::scan_with;
 use super::{Lanes, batch};
-use crate::expr::{Expr, Stage, interpret, trace};
+use crate::expr::{Expr, Tracing, interpret, trace};
 use tenzr_ir::{Binary, Graph, Node, Op, Scan, Unary, Value};
 
 /// The most elements that one array may have in a step, and in all steps together. People also scan to save memory.
@@ -119,7 +119,7 @@ impl RowWork<'_> {
         let (fixed, initial, xs) =
             (&inputs[..*consts], &inputs[*consts..consts + carries], &inputs[consts + carries..]);
         let some = |values: &[Expr]| values.iter().cloned().map(Some).collect::<Vec<_>>();
-        let work = trace(Stage::Region, &body.input_types()[consts + carries..], |rows| {
+        let work = trace(Tracing::Region, &body.input_types()[consts + carries..], |rows| {
             let inputs = [some(fixed), vec![None; *carries], some(rows)].concat();
             self.part(inputs, |needs| needs < Needs::Steps, &[], &self.frontier)
         })?;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::control::{self, silenced, thunk};
 use super::custom::{self, Jvp, Role, role};
 use super::{Tangent, jvp, types};
-use crate::expr::{Closed, Expr, Stage, interpret, trace};
+use crate::expr::{Closed, Expr, Tracing, interpret, trace};
 use tenzr_ir::{Op, Region};
 
 /// A value that a policy may choose to store.
@@ -29,7 +29,7 @@ fn candidate(op: &Op) -> Option<Candidate<'_>> {
 
 /// `x`, under a name that a policy can choose.
 pub fn named(x: &Expr, name: Arc<str>) -> Result<Expr> {
-    let body = trace(Stage::Region, &[x.ty().clone()], |args| Ok(args.to_vec()))?;
+    let body = trace(Tracing::Region, &[x.ty().clone()], |args| Ok(args.to_vec()))?;
     let role = Role::Named(name.clone());
     let jvp: Jvp = Arc::new(move |params, _| Ok(vec![named(&params[0], name.clone())?, params[1].clone()]));
     Ok(custom::with_role(body, jvp, role, std::slice::from_ref(x))?.remove(0))
@@ -37,7 +37,7 @@ pub fn named(x: &Expr, name: Arc<str>) -> Result<Expr> {
 
 /// `args[0]`, which is known to be the result of `op` on the other `args`, with the derivative of that.
 fn known(op: &Region, args: &[Expr]) -> Result<Vec<Expr>> {
-    let body = trace(Stage::Region, &types(args), |args| Ok(vec![args[0].clone()]))?;
+    let body = trace(Tracing::Region, &types(args), |args| Ok(vec![args[0].clone()]))?;
     let op = op.clone();
     let rule: Jvp = Arc::new(move |params, purpose| {
         let (args, tangents) = params.split_at(params.len() / 2);
@@ -69,7 +69,7 @@ pub fn checkpoint(body: &Closed, mut saves: impl FnMut(Candidate<'_>) -> Result<
             let apply = |inputs: &[Expr]| Ok(Expr::apply_all(node.op.clone(), inputs.to_vec())?.into_vec());
             match candidate(&node.op).and_then(|_| saved.next().flatten()) {
                 Some(value) => known(
-                    &trace(Stage::Region, &types(&inputs), apply)?.graph,
+                    &trace(Tracing::Region, &types(&inputs), apply)?.graph,
                     &[vec![value], inputs].concat(),
                 ),
                 None => apply(&inputs),

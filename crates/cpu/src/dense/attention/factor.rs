@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
-use tenzr_dense::{Element, Loop, Nest, OutOfMemory, Product, View};
+use tenzr_dense::{Loop, Nest, Product, View};
+use tenzr_simd::{Lane, OutOfMemory};
 
 use super::family::{Family, Labels};
 use crate::dense::views::{self, Placed};
@@ -20,7 +21,7 @@ pub type Place<'a> = (&'a [usize], [usize; 2]);
 pub struct Factor {
     /// The values behind the operands and the result, but for the one that is the block.
     pub buffers: [Option<Value>; 3],
-    pub elements: [Element; 2],
+    pub elements: [Lane; 2],
     /// The steps in the three buffers along each axis of the scores, but for that between the block's rows.
     pub steps: Vec<[isize; 3]>,
     /// The loops that are not axes of the scores.
@@ -96,6 +97,6 @@ impl Factor {
                 + if self.buffers[i].is_some() { corner.sum() } else { 0 }
         });
         // SAFETY: as for the caller.
-        unsafe { self.plan([rows, width, cols.len()]).run_shared(a, b, out, shift, add) }
+        unsafe { self.plan([rows, width, cols.len()]).run_shared(a, b, out, shift, add, None) }.map(drop)
     }
 }

@@ -6,7 +6,7 @@
 
 use smallvec::smallvec;
 
-use super::recipe::{Feed, Stage};
+use super::recipe::{BlockGraph, Feed};
 use tenzr_ir::{Binary, Comparison, DType, Graph, Loc, Monoid, Node, Op, Scalar, Tensor, Unary, Value};
 use tenzr_passes::prune;
 
@@ -42,7 +42,7 @@ struct Proof {
 /// Gives a stage one more result: for each row, whether leaving out hidden columns changed nothing. The
 /// answer says whether that also needs the stage's products to be far from overflow; it is none if nothing
 /// can be proved.
-pub fn certify(stage: &mut Stage, rows: usize, hides: bool) -> Option<bool> {
+pub fn certify(stage: &mut BlockGraph, rows: usize, hides: bool) -> Option<bool> {
     let gate = Value(stage.feeds.iter().position(|feed| matches!(feed, Feed::Gate))? as u32);
     let (graph, hidden, conditions) = (stage.graph.clone(), Vec::new(), Vec::new());
     let mut proof = Proof { graph, rows, gate: (gate, hides), hidden, conditions, needs_finite: false };

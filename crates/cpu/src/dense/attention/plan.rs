@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use super::factor::{Factor, RESULT};
 use super::family::Family;
 use super::hidden::certify;
-use super::recipe::{Drain, Recipe, Stage};
+use super::recipe::{BlockGraph, Drain, Recipe};
 use crate::dense::outline::Users;
 use crate::{Runner, evaluate, fused};
 use tenzr_ir::{DType, Region, Type};
@@ -54,7 +54,7 @@ pub struct Attention {
     pub sums: Vec<Option<DType>>,
 }
 
-fn runner(stage: &Stage) -> Option<Box<dyn Runner>> {
+fn runner(stage: &BlockGraph) -> Option<Box<dyn Runner>> {
     let body = Region::from(stage.graph.clone());
     fused::prepare(&body).or_else(|_| evaluate::prepare(&body)).ok()
 }

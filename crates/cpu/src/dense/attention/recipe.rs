@@ -33,7 +33,7 @@ pub enum Drain {
 }
 
 /// A graph over blocks, with a feed for each input.
-pub struct Stage {
+pub struct BlockGraph {
     pub feeds: Vec<Feed>,
     pub graph: Graph,
     /// For each value, whether it runs along the columns.
@@ -42,8 +42,8 @@ pub struct Stage {
 
 pub struct Recipe {
     /// A mask that `where` applies to the scores, and the value of it that hides one.
-    pub gate: Option<(Stage, bool)>,
-    pub middle: Stage,
+    pub gate: Option<(BlockGraph, bool)>,
+    pub middle: BlockGraph,
     /// For each output, which result of the middle stage it takes and how.
     pub drains: Vec<(usize, Drain)>,
 }
@@ -283,10 +283,10 @@ impl Builder<'_> {
         })
     }
 
-    fn finish(self, roots: &[usize]) -> Option<Stage> {
+    fn finish(self, roots: &[usize]) -> Option<BlockGraph> {
         let (fed, made): (Vec<_>, Vec<_>) =
             self.steps.iter().partition(|(.., step)| matches!(step, Step::Feed(_)));
-        let mut stage = Stage {
+        let mut stage = BlockGraph {
             feeds: Vec::new(),
             graph: Graph::new(fed.iter().map(|(dtype, axes, _)| Type::new(*dtype, &self.shape(axes)))),
             has_columns: fed.iter().chain(&made).map(|(_, axes, _)| axes.contains(&1)).collect(),

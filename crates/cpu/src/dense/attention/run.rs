@@ -5,12 +5,13 @@ use std::sync::OnceLock;
 
 use anyhow::Result;
 use smallvec::SmallVec;
-use tenzr_dense::{Idle, Scratch, all_finite, all_moderate};
+use tenzr_dense::{Idle, all_finite, all_moderate};
+use tenzr_simd::Scratch;
 use tenzr_simd::pool::{self, Disjoint};
 
 use super::factor::{Factor, Place};
 use super::plan::{Attention, Block, UNIT};
-use super::recipe::{Drain, Feed, Stage};
+use super::recipe::{BlockGraph, Drain, Feed};
 use crate::Runner;
 use tenzr_eval::dense::out_of_memory;
 use tenzr_ir::{DType, Shape, Type};
@@ -107,7 +108,7 @@ fn carve<'a>(space: &mut &'a mut [u8], ty: &Type) -> &'a mut [u8] {
 }
 
 /// The space that [`carve`] takes for a stage.
-fn space(Stage { graph, .. }: &Stage) -> usize {
+fn space(BlockGraph { graph, .. }: &BlockGraph) -> usize {
     graph
         .inputs()
         .chain(graph.outputs.iter().copied())
@@ -228,7 +229,7 @@ impl<'a> Call<'a> {
     /// Feeds a stage and runs it. With no runner, its results are its inputs.
     fn stage<'b>(
         &self,
-        stage: &'b Stage,
+        stage: &'b BlockGraph,
         runner: Option<&dyn Runner>,
         place: Place,
         mask: &'b [u8],

@@ -4,7 +4,8 @@
 //! adds them there in their order.
 
 use anyhow::Result;
-use tenzr_arrange::{Addresses, Combine, Indices, Layout, LongSums, Number, Updates, View, scatter};
+use tenzr_arrange::{Addresses, Indices, Layout, LongSums, Updates, View, scatter};
+use tenzr_simd::Lane;
 use tenzr_simd::pool;
 
 use super::run::{Failure, Line, Operand, Pipeline, lines};
@@ -78,7 +79,7 @@ impl Segments {
         let (block, width) = (self.pipeline.block, initial.dtype().size());
         let row_bytes = part.len() / initial.shape()[0];
         let (shape, strides) = ([initial.shape()[0], row_bytes / width], [(row_bytes / width) as isize, 1]);
-        let number = if initial.dtype() == DType::F32 { Number::F32 } else { Number::F64 };
+        let number = if initial.dtype() == DType::F32 { Lane::F32 } else { Lane::F64 };
         let mut picked: Vec<Vec<Line>> = self.cut.iter().map(|(_, bytes)| lines(block * bytes)).collect();
         let (mut scratch, mut made) = (self.pipeline.scratch(), lines(block * row_bytes));
         let mut sums = LongSums::new(number, row_bytes, rows.len());
@@ -106,7 +107,7 @@ impl Segments {
             let count = [places.len()];
             let layout = Layout { offset: 0, shape: &shape, strides: &strides };
             let to = Addresses::new(layout, 0, &[list(bytemuck::cast_slice(places), &count, 8)]);
-            scatter(part, width, &to, Updates::Dense(updates), Some((Combine::Sum, number)));
+            scatter(part, width, &to, Updates::Dense(updates), Some((Monoid::Sum, number)));
             if let Some(sums) = &mut sums {
                 for turn in LongSums::turns(first..first + places.len()) {
                     let place = places[turn - first] as usize * row_bytes;

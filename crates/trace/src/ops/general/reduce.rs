@@ -62,6 +62,6 @@ pub(super) fn is_identity(monoid: Monoid, x: &Expr) -> bool {
 pub(super) fn started(folded: Term, monoid: Monoid, initial: &Expr) -> Term {
     match is_identity(monoid, initial) {
         true => folded,
-        false => term(initial).place(folded.shape(), &[]).binary(monoid.binary(), folded),
+        false => term(initial).place(folded.shape(), &[]).binary(monoid.into(), folded),
     }
 }

@@ -6,7 +6,7 @@ use tenzr_ir::{Comparison, DType, Monoid, Node, Op, Pad, Padding, Shape, Slice, 
 
 use super::reduce::{check_fold, is_identity, started};
 use super::{Dimensions, combine, each, map, monoids, scatter};
-use crate::expr::{Closed, Expr, Stage, trace};
+use crate::expr::{Closed, Expr, Tracing, trace};
 use crate::ops::{self, broadcast_to, ravel, reshape};
 use crate::transform::control::{associative_scan, scan_with};
 use crate::transform::term::{Term, term};
@@ -160,7 +160,7 @@ pub fn select_and_scatter(
         && size.iter().sum::<usize>() <= POOLED_STEPS
     {
         let op = Op::ReduceWindow { monoid, size: size.into(), window: Box::new(window.clone()) };
-        let pool = trace(Stage::Region, &[x.ty().clone()], |x| Ok(vec![Expr::apply(op, x.to_vec())?]))?;
+        let pool = trace(Tracing::Region, &[x.ty().clone()], |x| Ok(vec![Expr::apply(op, x.to_vec())?]))?;
         let (_, derivative) = linearize(&pool.graph, std::slice::from_ref(x), &[true], Purpose::Transpose)?;
         let spread =
             derivative.pull_back(&derivative.map.captures, &[Some(source.clone())], &[x.ty().clone()])?;

@@ -65,7 +65,7 @@ fn spread_values(values: &Expr, shape: &[usize]) -> Result<Expr> {
 
 fn combined(old: impl FnOnce() -> Result<Expr>, values: Expr, combine: Option<Monoid>) -> Result<Expr> {
     match combine {
-        Some(monoid) => binary(monoid.binary(), &old()?, &values),
+        Some(monoid) => binary(monoid.into(), &old()?, &values),
         None => Ok(values),
     }
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::unbound;
-use crate::expr::{Expr, Stage, trace};
+use crate::expr::{Expr, Tracing, trace};
 use crate::ops;
 use crate::transform::Purpose;
 use crate::transform::custom::{self, Function, Jvp, Role};
@@ -54,7 +54,7 @@ fn empty_sum(name: &Arc<str>) -> Result<Expr> {
 pub fn index(name: &Arc<str>) -> Result<Expr> {
     let anchor = empty_sum(name)?;
     let body =
-        trace(Stage::Region, &[anchor.ty().clone()], |_| Ok(vec![ops::zeros(&Type::scalar(DType::I64))?]))?;
+        trace(Tracing::Region, &[anchor.ty().clone()], |_| Ok(vec![ops::zeros(&Type::scalar(DType::I64))?]))?;
     let jvp: Jvp = Arc::new(|_, _| fail!(Type, "a lane's position has no derivative"));
     Ok(custom::with_role(body, jvp, Role::LaneIndex(name.clone()), &[anchor])?.remove(0))
 }
@@ -64,7 +64,7 @@ pub fn gather(x: &Expr, name: &Arc<str>, size: usize) -> Result<Expr> {
     let args = [empty_sum(name)?, x.clone()];
     let shape = [&[size], x.shape()].concat();
     let types = [args[0].ty().clone(), x.ty().clone()];
-    let body = trace(Stage::Region, &types, |args| Ok(vec![term(&args[1]).repeat(&shape, &[0]).get()?]))?;
+    let body = trace(Tracing::Region, &types, |args| Ok(vec![term(&args[1]).repeat(&shape, &[0]).get()?]))?;
     let role = Role::LaneGather { name: name.clone(), axis: 0 };
     let name = name.clone();
     let jvp: Jvp = Arc::new(move |params, purpose| {

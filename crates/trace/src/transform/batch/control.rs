@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::rules::prepend;
 use super::{Batched, Lanes, all, axes, batch};
-use crate::expr::{Expr, Stage, trace};
+use crate::expr::{Expr, Tracing, trace};
 use crate::ops;
 use crate::transform::control::{self, scan_with, thunk, while_with};
 use crate::transform::custom::{self, Function, Jvp, Role, Rule, held};
@@ -231,7 +231,7 @@ impl Lanes {
             false => Ok(param.clone()),
         };
         let f = |params: &[Expr]| f(&params.iter().zip(args).map(seen).collect::<Result<Vec<_>>>()?);
-        let function = axes::with_axis(self.name.clone(), self.size, || trace(Stage::Region, &types, f))?;
+        let function = axes::with_axis(self.name.clone(), self.size, || trace(Tracing::Region, &types, f))?;
         let captures = function.captures.iter().map(|capture| (capture.clone(), false));
         self.widen_all(&batch(&function.graph, captures.chain(marked(args, flags)).collect(), self)?)
     }
@@ -276,7 +276,7 @@ impl Lanes {
         let (args, flags): (Vec<Expr>, Vec<bool>) = inputs.iter().cloned().unzip();
         let types: Vec<Type> = args.iter().map(|x| x.ty().clone()).collect();
         let body =
-            trace(Stage::Region, &types, |args| self.widen_all(&batch(body, marked(args, &flags), self)?))?;
+            trace(Tracing::Region, &types, |args| self.widen_all(&batch(body, marked(args, &flags), self)?))?;
         let (lanes, flags) = (self.for_later(), flags[captures..].repeat(2));
         let jvp: Jvp =
             Arc::new(move |params, purpose| lanes.map(params, &flags, |params| jvp(params, purpose)));

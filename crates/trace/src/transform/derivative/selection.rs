@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::single;
-use crate::expr::{Expr, Stage, trace};
+use crate::expr::{Expr, Tracing, trace};
 use crate::ops;
 use crate::transform::control::{associative_scan, pad_axis};
 use crate::transform::term::{Like, Term, sum, term};
@@ -12,7 +12,7 @@ use tenzr_ir::{Comparison, DType, Indexing, Monoid, Op, Scalar, Type, Window, ot
 
 /// The tangent of another way to compute the op from its one input.
 fn through(xs: &[Expr], ts: &[Tangent], f: impl FnOnce(Term) -> Result<Expr>) -> Result<Vec<Tangent>> {
-    let function = trace(Stage::Region, &[xs[0].ty().clone()], |params| Ok(vec![f(term(&params[0]))?]))?;
+    let function = trace(Tracing::Region, &[xs[0].ty().clone()], |params| Ok(vec![f(term(&params[0]))?]))?;
     Ok(jvp(&function.graph, xs, ts)?.1)
 }
 
@@ -85,7 +85,7 @@ pub fn window(
     let combine = |best: Term, next: Term| match monoid {
         Monoid::Max => best.when(&best.is(Comparison::Ge, &next), next),
         Monoid::Min => best.when(&best.is(Comparison::Le, &next), next),
-        Monoid::Sum | Monoid::Prod => best.binary(monoid.binary(), next),
+        Monoid::Sum | Monoid::Prod => best.binary(monoid.into(), next),
     };
     through(xs, ts, |mut x| {
         for axis in (0..y.rank()).rev() {

@@ -4,7 +4,9 @@ use std::alloc::{Layout, dealloc};
 use std::cell::RefCell;
 use std::ptr::NonNull;
 
-use crate::OutOfMemory;
+/// A temporary buffer of this many bytes could not be had.
+#[derive(Clone, Copy, Debug)]
+pub struct OutOfMemory(pub usize);
 
 /// Larger blocks go back to the allocator.
 const KEPT_BYTES: usize = 2 << 20;
@@ -37,14 +39,25 @@ impl Scratch {
             return Ok(Scratch(Some(block), bytes));
         }
         let layout = Layout::from_size_align(bytes, 64).map_err(|_| OutOfMemory(bytes))?;
-        let start = tenzr_simd::memory::allocate(layout).ok_or(OutOfMemory(bytes))?;
+        let start = crate::memory::allocate(layout).ok_or(OutOfMemory(bytes))?;
         Ok(Scratch(Some(Allocation(start, layout)), bytes))
     }
 
+    /// For callers that cannot report an error.
+    ///
+    /// # Panics
+    /// If there is no memory.
+    #[inline]
+    pub fn expect(bytes: usize) -> Scratch {
+        Scratch::new(bytes).unwrap_or_else(|_| panic!("cannot allocate {bytes} bytes of working space"))
+    }
+
+    #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         self.0.as_ref().map_or(std::ptr::without_provenance_mut(64), |block| block.0.as_ptr())
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the block is ours, initialised, and at least this long.
         unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.1) }
@@ -52,9 +65,33 @@ impl Scratch {
 }
 
 impl Drop for Scratch {
+    #[inline]
     fn drop(&mut self) {
         if let Some(block) = self.0.take().filter(|block| block.1.size() <= KEPT_BYTES) {
             let _ = SPARE.try_with(|spare| spare.borrow_mut().push(block));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nested_users_get_their_own_blocks_again() {
+        let addresses = || {
+            let [outer, inner] = [1000, 100].map(Scratch::expect);
+            let both = [outer.as_ptr(), inner.as_ptr()];
+            drop(inner);
+            both
+        };
+        let first = addresses();
+        assert!(first[0] != first[1] && first.iter().all(|start| start.addr().is_multiple_of(64)));
+        assert_eq!(addresses(), first);
+    }
+
+    #[test]
+    fn an_impossible_size_is_an_error() {
+        assert!(Scratch::new(usize::MAX - 3).is_err());
     }
 }
