@@ -25,7 +25,8 @@ impl Ahead {
         let lead = if strategy.packs_a { ROW_BLOCK } else { 2 * ROWS };
         self.rows.clear();
         // Cores with narrow vectors fetch a row that lies along its terms sooner if they are left to it.
-        let helps = plan.kernels.lanes * size_of::<T>() == LINE || strategy.depth.inner().steps[A] != 1;
+        let helps = plan.kernels.lanes * size_of::<T>() == LINE
+            || !plan.operands[A].is_along(strategy.depth.inner().steps[A]);
         if helps && strategy.rows.len() > 2 * lead && strategy.rows.len() * strategy.depth.len() > 1 << 15 {
             let (size, step) = (plan.operands[A].size as isize, strategy.rows.inner().steps[A]);
             let offset = |(i, term): (usize, &[isize; 2])| {
@@ -45,9 +46,13 @@ impl Ahead {
             sides.reverse();
         }
         let [(across, runs), (along, run)] = sides;
-        let spacing = across.inner().steps[B] * b.size as isize;
-        let plain = along.0.len() == 1 && along.inner().steps[B] == 1 && across.0.len() == 1;
-        if !plain || spacing.unsigned_abs() * runs.len() >= 1 << 30 {
+        // A word's terms lie either along a run, or in runs of their own.
+        let (step, per_word) = (along.inner().steps[B], b.wording.map_or(1, |wording| wording.per_word));
+        let (each, bytes) = (per_word / step.unsigned_abs().max(1), b.size * step.unsigned_abs());
+        let plain = along.0.len() == 1 && b.is_along(step) && across.0.len() == 1;
+        let (spacing, count) =
+            (across.inner().steps[B] * b.size as isize / each.max(1) as isize, runs.len() * each);
+        if !plain || spacing.unsigned_abs() * count >= 1 << 30 {
             return;
         }
         let first = strategy.start[B]
@@ -57,12 +62,12 @@ impl Ahead {
         self.base = buffer.wrapping_offset(first * b.size as isize).addr();
         // The requests are spread over as many of the tiles as can be, since memory takes them slowly.
         let row_tiles = next.rows.len().div_ceil(ROWS);
-        let lines = (strategy.panel * b.size).div_ceil(LINE * row_tiles);
+        let lines = (strategy.panel * b.size * per_word).div_ceil(LINE * row_tiles);
         let pitch = LINE * lines.min(lines_per_request(next.rows.len() / row_tiles));
-        let per_run = (run.len() * b.size + (self.base | spacing as usize) % LINE).div_ceil(pitch);
-        if self.count != per_run * runs.len() {
+        let per_run = (run.len() * bytes + (self.base | spacing as usize) % LINE).div_ceil(pitch);
+        if self.count != per_run * count {
             self.lines.clear();
-            for run in 0..runs.len() as i32 {
+            for run in 0..count as i32 {
                 self.lines.extend((0..per_run).map(|line| run * spacing as i32 + (line * pitch) as i32));
             }
             self.count = self.lines.len();

@@ -11,8 +11,8 @@ use crate::product::Buffers;
 use crate::small::Small;
 use crate::split::{Part, Split};
 use crate::strategy::{Machine, Method, Strategy};
-use crate::tile::{PLAIN, QUADS};
 use crate::vector::Real;
+use crate::wording::Wording;
 use crate::worker::Worker;
 use crate::{Epilogue, Lane, OutOfMemory, Scratch};
 
@@ -24,6 +24,14 @@ pub(crate) struct Operand<T: 'static> {
     /// Its rows or columns, and its terms, joined as far as its own strides allow.
     pub lines: Walk,
     pub depth: Walk,
+    pub wording: Option<Wording>,
+}
+
+impl<T> Operand<T> {
+    /// Whether elements or words that start this far apart are read from memory in order.
+    pub fn is_along(&self, step: isize) -> bool {
+        self.wording.map_or(step == 1, |wording| wording.is_along(step))
+    }
 }
 
 /// An epilogue, and the position in the result's buffer at which the nest starts.
@@ -50,7 +58,18 @@ pub(crate) struct Blocked<T: 'static> {
 }
 
 impl<T: Real> Blocked<T> {
-    pub fn new(kernels: &'static Kernels<T>, nest: &Nest, mut sources: [Lane; 2], threads: usize) -> Self {
+    pub fn new(kernels: &'static Kernels<T>, nest: &Nest, sources: [Lane; 2], threads: usize) -> Self {
+        Blocked::with_words(kernels, nest, sources, None, threads)
+    }
+
+    /// With `wordings`, each turn of the nest's sums is a word of terms.
+    pub fn with_words(
+        kernels: &'static Kernels<T>,
+        nest: &Nest,
+        mut sources: [Lane; 2],
+        wordings: Option<[Wording; 2]>,
+        threads: usize,
+    ) -> Self {
         let narrow = sources.map(|source| source.size() < size_of::<T>());
         let machine = Machine {
             lanes: kernels.lanes,
@@ -58,8 +77,7 @@ impl<T: Real> Blocked<T> {
             size: size_of::<T>(),
             narrow,
             alike: sources[A] == sources[B],
-            only_tiles: kernels.mode != PLAIN,
-            ordered: kernels.mode == QUADS,
+            has_words: wordings.is_some(),
         };
         let strategy = Strategy::choose(nest, machine);
         if strategy.swapped {
@@ -70,6 +88,7 @@ impl<T: Real> Blocked<T> {
             size: sources[which].size(),
             lines: lines.only(which),
             depth: strategy.depth.only(which),
+            wording: wordings.map(|both| both[which]),
         });
         let extent = nest.reach(OUT).len();
         let split = Split::new(&strategy, kernels.lanes, extent, threads);
@@ -104,6 +123,8 @@ impl<T: Real> Blocked<T> {
             && sides.iter().all(|side| side.steps[OUT] >= 0)
     }
 
+    /// Says whether all words were fit for their instruction, without which the results are of no use.
+    ///
     /// # Safety
     /// The buffers must hold all that the nest reaches. With `finish`, [`Blocked::finishes_tiles`] must hold.
     pub unsafe fn run(
@@ -111,14 +132,16 @@ impl<T: Real> Blocked<T> {
         mut buffers: Buffers,
         add: bool,
         finish: Option<Finish>,
-    ) -> Result<(), OutOfMemory> {
+    ) -> Result<bool, OutOfMemory> {
         if self.strategy.swapped {
             (buffers.a, buffers.b) = (buffers.b, buffers.a);
         }
         // SAFETY: as for the caller.
         unsafe {
             match (&self.all, &self.small) {
-                (Some(all), Some(small)) if finish.is_none() => small.run(self, all, &buffers, add),
+                (Some(all), Some(small)) if finish.is_none() => {
+                    small.run(self, all, &buffers, add).map(|()| true)
+                }
                 (Some(all), _) => self.run_part(buffers, all, add, finish),
                 (None, _) => self.run_tasks(buffers, add, finish),
             }
@@ -131,18 +154,18 @@ impl<T: Real> Blocked<T> {
         part: &Part,
         add: bool,
         finish: Option<Finish>,
-    ) -> Result<(), OutOfMemory> {
+    ) -> Result<bool, OutOfMemory> {
         // SAFETY: as for the caller.
         unsafe {
             match self.strategy.method {
                 Method::Dots => self.run_dots(&buffers, part, add)?,
                 Method::Multiples => self.run_multiples(&buffers, part, add),
                 Method::Packed | Method::Direct | Method::Lanewise => {
-                    Worker::new(self, buffers, finish)?.run(part, add)
+                    return Ok(Worker::new(self, buffers, finish)?.run(part, add));
                 }
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     unsafe fn run_tasks(
@@ -150,7 +173,7 @@ impl<T: Real> Blocked<T> {
         buffers: Buffers,
         add: bool,
         finish: Option<Finish>,
-    ) -> Result<(), OutOfMemory> {
+    ) -> Result<bool, OutOfMemory> {
         let (sums, spacing) = (self.split.sums(), self.extent.next_multiple_of(16));
         let spare = Scratch::new((sums - 1) * spacing * size_of::<T>())?;
         let origin = spare.as_ptr().cast::<T>().wrapping_offset(self.origin);
@@ -163,14 +186,13 @@ impl<T: Real> Blocked<T> {
         pool::run(self.split.tasks(), &|task| {
             let (part, sum) = self.split.part(task);
             // SAFETY: the parts of one sum do not overlap, and each sum has a buffer as long as the result's.
-            if let Err(error) =
-                unsafe { self.run_part(buffers.with_out(partial(sum)), &part, add && sum == 0, finish) }
-            {
-                let _ = failure.set(error);
+            match unsafe { self.run_part(buffers.with_out(partial(sum)), &part, add && sum == 0, finish) } {
+                Ok(true) => {}
+                outcome => _ = failure.set(outcome),
             }
         });
-        if let Some(error) = failure.into_inner() {
-            return Err(error);
+        if let Some(outcome) = failure.into_inner() {
+            return outcome;
         }
         let step = self.results.inner().steps[OUT];
         for sum in 1..sums {
@@ -181,6 +203,6 @@ impl<T: Real> Blocked<T> {
                 unsafe { (self.kernels.readers.copy)(&Block { from: from.cast(), to, sides, add: true }) }
             });
         }
-        Ok(())
+        Ok(true)
     }
 }

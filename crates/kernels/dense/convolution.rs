@@ -156,8 +156,7 @@ impl Convolution {
         Ok(Convolution { operands, cost, padding: Some(padding), pieces, clipped, tiled: None })
     }
 
-    /// Says whether it called the epilogue, as [`Product::run`] does. A result may be written afresh after
-    /// the epilogue has seen it, and is then handed over again.
+    /// Says whether it called the epilogue, as [`Product::run`] does.
     pub fn run(
         &self,
         input: &[u8],

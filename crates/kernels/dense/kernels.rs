@@ -11,6 +11,7 @@ use crate::pooling::{Folding, fold};
 use crate::streaming::{Dots, Multiples, STREAMS, dots, multiples};
 use crate::tile::{HALVES, LANEWISE, PLAIN, Pass, ROWS, Requests, Row, Tile, WIDTH, tile};
 use crate::vector::{Isa, Real, Source, Whole};
+use crate::wording::Routines;
 
 /// Kernels by their number of rows and then of vectors or columns, each less one.
 pub(crate) type Grid<F> = [[F; WIDTH]; ROWS];
@@ -71,6 +72,7 @@ pub(crate) struct Kernels<T> {
     pub lanewise: Grid<TileKernel<T>>,
     pub fold: unsafe fn(&Folding<T>, &mut [T]),
     pub readers: Readers<T>,
+    pub words: Option<Routines>,
     /// For bfloat16 and for float16.
     narrow: Option<[Readers<T>; 2]>,
 }
@@ -86,6 +88,7 @@ impl<T: Real> Kernels<T> {
             lanewise: grid!(S::WIDTH, tile, T, true, LANEWISE),
             fold: fold::<S, T>,
             readers: Readers::new::<S, T>(),
+            words: None,
             narrow,
         }
     }
@@ -108,6 +111,7 @@ impl<T: Real> Kernels<T> {
             lanewise: ragged,
             fold: |_, _| unreachable!("words have only tiles"),
             readers,
+            words: Some(Routines::new::<S, MODE>()),
             narrow: None,
         }
     }
@@ -154,19 +158,22 @@ pub(crate) fn pair_kernels() -> Option<&'static Kernels<f32>> {
     KERNELS.get_or_init(make).as_ref()
 }
 
-/// Kernels whose operands hold four `bytes` in each element if this CPU has VNNI, and else two 16-bit integers.
-pub(crate) fn integer_kernels(bytes: bool) -> &'static Kernels<Whole> {
+/// Kernels whose operands hold four bytes in each element if they can and this CPU has VNNI, and else two integers.
+pub(crate) fn integer_kernels(elements: [Lane; 2]) -> &'static Kernels<Whole> {
     #[cfg(target_arch = "x86_64")]
-    use {
-        crate::tile::QUADS,
-        pulp::x86::{V3, V4},
-    };
-    static KERNELS: [OnceLock<Kernels<Whole>>; 2] = [const { OnceLock::new() }; 2];
-    KERNELS[usize::from(bytes)].get_or_init(|| match tenzr_simd::arch() {
+    use pulp::x86::{V3, V4};
+    #[cfg(target_arch = "x86_64")]
+    fn of_bytes<S: Isa>(is_signed: bool) -> Kernels<Whole> {
+        use crate::tile::{QUADS, UNSIGNED_QUADS};
+        if is_signed { Kernels::of_words::<S, QUADS>() } else { Kernels::of_words::<S, UNSIGNED_QUADS>() }
+    }
+    static KERNELS: [[OnceLock<Kernels<Whole>>; 2]; 2] = [const { [const { OnceLock::new() }; 2] }; 2];
+    let (bytes, is_signed) = (elements.iter().all(|element| element.size() == 1), elements[0].is_signed());
+    KERNELS[usize::from(bytes)][usize::from(is_signed)].get_or_init(|| match tenzr_simd::arch() {
         #[cfg(target_arch = "x86_64")]
-        Arch::V4(_) if bytes && is_x86_feature_detected!("avx512vnni") => Kernels::of_words::<V4, QUADS>(),
+        Arch::V4(_) if bytes && is_x86_feature_detected!("avx512vnni") => of_bytes::<V4>(is_signed),
         #[cfg(target_arch = "x86_64")]
-        Arch::V3(_) if bytes && is_x86_feature_detected!("avxvnni") => Kernels::of_words::<V3, QUADS>(),
+        Arch::V3(_) if bytes && is_x86_feature_detected!("avxvnni") => of_bytes::<V3>(is_signed),
         #[cfg(target_arch = "x86_64")]
         Arch::V4(_) => Kernels::of_words::<V4, HALVES>(),
         #[cfg(target_arch = "x86_64")]

@@ -35,6 +35,7 @@ mod tiled;
 mod tiny;
 mod vector;
 mod view;
+mod wording;
 mod words;
 mod worker;
 

@@ -132,7 +132,8 @@ impl Product {
         }
     }
 
-    /// Runs it, and calls the epilogue once for each result if it can. The answer says whether it did.
+    /// Runs it, and calls the epilogue for each result if it can. The answer says whether it did. A result may be
+    /// written afresh after the epilogue has seen it, and is then handed over again.
     pub fn run(
         &self,
         a: &[u8],
@@ -204,8 +205,8 @@ impl Product {
         // SAFETY: the buffers are as long as the nest reaches.
         unsafe {
             match (&self.engine, self.elements[OUT]) {
-                (Engine::Single(blocked), _) => blocked.run(buffers, add, finish)?,
-                (Engine::Double(blocked), _) => blocked.run(buffers, add, finish)?,
+                (Engine::Single(blocked), _) => _ = blocked.run(buffers, add, finish)?,
+                (Engine::Double(blocked), _) => _ = blocked.run(buffers, add, finish)?,
                 (Engine::Paired(paired, widened), _) => {
                     if !paired.run(buffers, add, finish)? {
                         widened.run(buffers, add, finish)?;

@@ -68,14 +68,14 @@ impl<T: Real> Small<T> {
         // SAFETY: the tables were made from the nest.
         unsafe {
             if self.packed > 0 {
-                plan.pack_b(b, all, scratch.as_ptr().cast());
+                _ = plan.pack_b(b, all, scratch.as_ptr().cast());
                 b = scratch.as_ptr();
             }
             let pass = Pass { b: b.cast(), terms: &self.terms, steps: self.steps, add };
             for (height, offsets) in &self.tiles {
                 let rows: [Row<T>; ROWS] = std::array::from_fn(|r| {
                     let (a, _, out) = buffers.at::<T, T>([offsets[r][0], 0, offsets[r][1]]);
-                    Row { a, out, source: a.cast() }
+                    Row { a, out, source: a.cast(), offset: 0 }
                 });
                 self.strips.iter().for_each(|strip| strip.run(&pass, &rows[..*height], &Requests::NONE));
             }

@@ -40,10 +40,8 @@ pub(crate) struct Machine {
     pub narrow: [bool; 2],
     /// Whether both operands have one type.
     pub alike: bool,
-    /// Whether there are kernels only for `Packed` and `Direct`.
-    pub only_tiles: bool,
-    /// Whether the kernels treat `a` and `b` differently, so that those cannot change places.
-    pub ordered: bool,
+    /// Whether elements are words of several terms. Those are always packed, and `a` and `b` keep their places.
+    pub has_words: bool,
 }
 
 #[derive(Debug)]
@@ -93,7 +91,7 @@ impl Strategy {
     /// The nest must have results, and terms to sum.
     pub fn choose(nest: &Nest, machine: Machine) -> Strategy {
         let mut best: Option<Strategy> = None;
-        for swapped in [false, true].into_iter().filter(|&swapped| !(swapped && machine.ordered)) {
+        for swapped in [false, true].into_iter().filter(|&swapped| !(swapped && machine.has_words)) {
             let (mut loops, mut machine, mut start) = (nest.loops.clone(), machine, [0; 3]);
             loops.retain(|l| l.len > 1);
             if swapped {
@@ -118,10 +116,10 @@ impl Strategy {
     fn candidate(nest: &Nest, method: Method, swapped: bool, machine: Machine) -> Option<Strategy> {
         let has_kernels = match method {
             Method::Packed => true,
-            Method::Direct => machine.narrow == [false; 2],
-            Method::Lanewise => machine.narrow == [false; 2] && !machine.only_tiles,
-            Method::Dots => machine.alike && !machine.only_tiles,
-            Method::Multiples => !machine.only_tiles,
+            _ if machine.has_words => false,
+            Method::Direct | Method::Lanewise => machine.narrow == [false; 2],
+            Method::Dots => machine.alike,
+            Method::Multiples => true,
         };
         if !has_kernels {
             return None;

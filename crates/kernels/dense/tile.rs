@@ -19,16 +19,19 @@ pub(crate) const PLAIN: u8 = 0;
 pub(crate) const LANEWISE: u8 = 1;
 
 /// The modes in which each element of the operands is several terms: two in bfloat16, two 16-bit integers, or four
-/// bytes, which are signed in `a` and unsigned in `b`.
+/// bytes, which are signed in `a` and unsigned in `b`, or the other way round.
 pub(crate) const PAIRS: u8 = 2;
 pub(crate) const HALVES: u8 = 3;
 pub(crate) const QUADS: u8 = 4;
+pub(crate) const UNSIGNED_QUADS: u8 = 5;
 
 /// Where tiles read and write a row, and where it lies in `a` before any packing.
 pub(crate) struct Row<T> {
     pub a: *const T,
     pub out: *mut T,
     pub source: *const u8,
+    /// What its sums begin with, if they are of bytes.
+    pub offset: u32,
 }
 
 /// What all tiles of a block share.
@@ -113,6 +116,11 @@ pub(crate) unsafe fn tile<
                         }
                     }
                     let mut sums = [[S::u32s::zeroed(); V]; R];
+                    if MODE >= QUADS {
+                        for r in 0..R {
+                            sums[r] = [simd.splat_u32s(listed[r].offset); V];
+                        }
+                    }
                     if MODE != LANEWISE && !RAGGED && repeat < ahead.repeats {
                         let offsets = ahead.offsets.add(repeat * terms.len());
                         for (i, &term) in terms.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::num::Wrapping;
 use bytemuck::{Pod, Zeroable, cast};
 use pulp::Simd;
 
-use crate::tile::{HALVES, PAIRS};
+use crate::tile::{HALVES, PAIRS, QUADS};
 
 /// What products of narrow integers are summed in.
 pub(crate) type Whole = Wrapping<i32>;
@@ -76,7 +76,8 @@ pub(crate) trait Isa: Simd {
         for ((sum, &a), &b) in bytemuck::cast_slice_mut::<_, u32>(&mut sums).iter_mut().zip(a).zip(b) {
             let half = |word: u32, i: u32| (word >> (16 * i)) as i16;
             let float = |word: u32, i: u32| f32::from_bits((half(word, i) as u32) << 16);
-            let byte = |i: u32| i32::from((a >> (8 * i)) as i8) * i32::from((b >> (8 * i)) as u8);
+            let (signed, unsigned) = if MODE == QUADS { (a, b) } else { (b, a) };
+            let byte = |i: u32| i32::from((signed >> (8 * i)) as i8) * i32::from((unsigned >> (8 * i)) as u8);
             *sum = match MODE {
                 PAIRS => {
                     (0..2).fold(f32::from_bits(*sum), |sum, i| sum + float(a, i) * float(b, i)).to_bits()
@@ -194,7 +195,8 @@ mod x86 {
             cast(unsafe {
                 match MODE {
                     HALVES => add_256(x86._mm256_madd_epi16(a, b), sums),
-                    _ => dot_quads_256(b, a, sums),
+                    QUADS => dot_quads_256(b, a, sums),
+                    _ => dot_quads_256(a, b, sums),
                 }
             })
         }
@@ -272,7 +274,8 @@ mod x86 {
                 match MODE {
                     PAIRS => dot_pairs(a, b, sums),
                     HALVES => add(self.avx512bw._mm512_madd_epi16(a, b), sums),
-                    _ => dot_quads(b, a, sums),
+                    QUADS => dot_quads(b, a, sums),
+                    _ => dot_quads(a, b, sums),
                 }
             })
         }

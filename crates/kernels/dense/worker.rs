@@ -12,6 +12,7 @@ use crate::split::{Part, chunks, pieces};
 use crate::strategy::{Method, ROW_BLOCK};
 use crate::tile::{Pass, ROWS, Requests, Row, Tile, regular_steps};
 use crate::vector::Real;
+use crate::wording::Wording;
 use crate::{Finished, OutOfMemory, Scratch};
 
 /// Some of a block's columns, which one call of a kernel computes for a few rows.
@@ -120,6 +121,8 @@ pub(crate) struct Worker<'a, T: 'static> {
     slot: usize,
     /// The width of the one panel that those entries share, if their columns continue one another in `b`.
     abreast: Option<usize>,
+    /// Whether all words so far were fit for their instruction.
+    is_exact: bool,
     _scratch: Scratch,
 }
 
@@ -152,7 +155,7 @@ impl<'a, T: Real> Worker<'a, T> {
         let scratch = Scratch::new(sizes.iter().sum::<usize>() * size_of::<T>())?;
         let packed =
             [0, sizes[0], sizes[0] + sizes[1]].map(|at| scratch.as_ptr().cast::<T>().wrapping_add(at));
-        let by_rows = plan.operands[A].depth.inner().steps[A] == 1;
+        let by_rows = plan.operands[A].is_along(plan.operands[A].depth.inner().steps[A]);
         Ok(Worker {
             plan,
             buffers,
@@ -166,15 +169,16 @@ impl<'a, T: Real> Worker<'a, T> {
             together,
             slot: if abreast.is_some() { n } else { slot },
             abreast,
+            is_exact: true,
             _scratch: scratch,
         })
     }
 
-    /// Computes a part of the product, in place of what the result holds or added to it.
+    /// Computes a part of the product, in place of what the result holds or added to it. It answers as [`Blocked::run`] does.
     ///
     /// # Safety
     /// The buffers must hold all that the nest reaches, and no other thread may use this part of the result.
-    pub unsafe fn run(&mut self, part: &Part, add: bool) {
+    pub unsafe fn run(&mut self, part: &Part, add: bool) -> bool {
         let strategy = &self.plan.strategy;
         let panel = strategy.panel;
         let panels = pieces(0..part.cols.len().div_ceil(panel), strategy.block_cols / panel);
@@ -204,6 +208,7 @@ impl<'a, T: Real> Worker<'a, T> {
                 });
             }
         }
+        self.is_exact
     }
 
     /// Computes a block for `count` neighbouring batch entries, of which the first is `at`.
@@ -227,13 +232,28 @@ impl<'a, T: Real> Worker<'a, T> {
                 |index| plan.addresses(&self.buffers, shifted(at, strategy.batch.inner().steps, index)).1;
             if let Some(width) = self.abreast {
                 let cols = block.cols.start..(count - 1) * self.slot + block.cols.end;
-                plan.pack_lines(B, entry(0), [cols, block.depth.clone()], [1, width], packed_b);
+                self.is_exact &=
+                    plan.pack_lines(B, entry(0), [cols, block.depth.clone()], [1, width], packed_b);
             } else if self.slot > 0 {
-                (0..count)
-                    .for_each(|index| plan.pack_b(entry(index), block, packed_b.add(index * self.slot)));
+                for index in 0..count {
+                    self.is_exact &= plan.pack_b(entry(index), block, packed_b.add(index * self.slot));
+                }
             }
             for rows in chunks(block.rows.clone(), ROW_BLOCK) {
                 tenzr_simd::interrupt::poll();
+                let mut offsets = [0; ROW_BLOCK];
+                if strategy.packs_a {
+                    self.is_exact &= plan.pack_lines(
+                        A,
+                        a_entry,
+                        [rows.clone(), block.depth.clone()],
+                        self.a_steps,
+                        packed_a,
+                    );
+                }
+                if let Some(Wording { flips: true, routines, .. }) = plan.operands[B].wording {
+                    (routines.flip_offsets)(packed_a.cast(), self.a_steps, block.depth.len(), &mut offsets[..rows.len()]);
+                }
                 let mut slots = listed.iter_mut().enumerate();
                 strategy.rows.stretches(rows.clone(), |first, len| {
                     for (row, (i, slot)) in (0..len).map(|i| shifted(first, row_step, i)).zip(&mut slots) {
@@ -249,12 +269,10 @@ impl<'a, T: Real> Worker<'a, T> {
                                 out.wrapping_offset(row[OUT])
                             },
                             source: a_entry.wrapping_offset(row[A] * plan.operands[A].size as isize),
+                            offset: offsets[i],
                         });
                     }
                 });
-                if strategy.packs_a {
-                    plan.pack_lines(A, a_entry, [rows.clone(), block.depth.clone()], self.a_steps, packed_a);
-                }
                 let listed = listed[..rows.len()].assume_init_ref();
                 for rows in pieces(0..listed.len(), ROWS).map(|tile| &listed[tile]) {
                     let mut source = Some(rows[0].source);
