@@ -19,7 +19,7 @@ const TASK: usize = 1 << 15;
 /// A sum of more taps is taken in halves, since a running sum loses digits as it outgrows its terms.
 const RUNNING_TAPS: usize = 256;
 
-/// `out[r * len + i]` becomes the fold of `from[tap + r * spacing + i * step]` over all taps.
+/// `out[r * pitch + i]` becomes the fold of `from[tap + r * spacing + i * step]` over all taps.
 #[derive(Clone, Copy)]
 pub(crate) struct Folding<'a, T> {
     fold: Monoid,
@@ -29,6 +29,7 @@ pub(crate) struct Folding<'a, T> {
     spacing: usize,
     step: usize,
     len: usize,
+    pitch: usize,
 }
 
 /// Folds `N` neighbouring vectors, of which the last uses only `last` lanes.
@@ -79,17 +80,17 @@ unsafe fn fold_vectors<S: Isa, T: Real, const N: usize>(
 pub(crate) unsafe fn fold<S: Isa, T: Real>(folding: &Folding<T>, out: &mut [T]) {
     #[inline(always)]
     unsafe fn rows<S: Isa, T: Real>(simd: S, folding: Folding<T>, out: &mut [T]) {
-        let (Folding { from, spacing, step, len, .. }, lanes) = (folding, T::lanes::<S>());
-        for (repeat, out) in out.chunks_exact_mut(len).enumerate() {
+        let (Folding { from, spacing, step, len, pitch, .. }, lanes) = (folding, T::lanes::<S>());
+        for (repeat, out) in out.chunks_mut(pitch).enumerate() {
             let (from, out, mut i) = (from.as_ptr().wrapping_add(repeat * spacing), out.as_mut_ptr(), 0);
             // SAFETY: as for the caller.
             unsafe {
-                while step == 1 && len - i > 3 * lanes {
+                while step <= 2 && len - i > 3 * lanes {
                     let count = (len - i).min(4 * lanes);
                     fold_vectors::<S, T, 4>(
                         simd,
                         &folding,
-                        (from.wrapping_add(i), out.add(i)),
+                        (from.wrapping_add(i * step), out.add(i)),
                         Some(count - 3 * lanes),
                     );
                     i += count;
@@ -107,7 +108,9 @@ pub(crate) unsafe fn fold<S: Isa, T: Real>(folding: &Folding<T>, out: &mut [T]) 
         }
     }
 
-    let last = (out.len() / folding.len - 1) * folding.spacing + (folding.len - 1) * folding.step;
+    let count = out.len().div_ceil(folding.pitch);
+    let last = (count - 1) * folding.spacing + (folding.len - 1) * folding.step;
+    assert!((count - 1) * folding.pitch + folding.len == out.len());
     assert!(folding.taps.iter().all(|tap| tap + last < folding.from.len()));
     // SAFETY: the caller vouches for the instructions, and the last element of each tap was just checked.
     unsafe {
@@ -117,6 +120,7 @@ pub(crate) unsafe fn fold<S: Isa, T: Real>(folding: &Folding<T>, out: &mut [T]) 
             // The commonest cases are spelled out, so that their loops have no branches.
             || match (folding.fold, folding.step) {
                 (fold @ Monoid::Max, step @ 1) => rows(simd, Folding { fold, step, ..*folding }, out),
+                (fold @ Monoid::Max, step @ 2) => rows(simd, Folding { fold, step, ..*folding }, out),
                 (fold @ Monoid::Sum, step @ 1) => rows(simd, Folding { fold, step, ..*folding }, out),
                 _ => rows(simd, *folding, out),
             },
@@ -136,7 +140,7 @@ fn fold_in_halves<T: Real>(kernels: &Kernels<T>, folding: Folding<T>, out: &mut 
     }
     fold_in_halves(
         kernels,
-        Folding { from: &halves, taps: &[0, len], spacing: 0, step: 1, len, ..folding },
+        Folding { from: &halves, taps: &[0, len], spacing: folding.pitch, step: 1, ..folding },
         out,
     );
 }
@@ -156,6 +160,15 @@ impl Axis {
     fn index(&self, position: usize, tap: usize) -> isize {
         (position * self.slide.stride + tap * self.slide.window_dilation) as isize
             - self.slide.before as isize
+    }
+
+    /// How many positions from this one on have the same taps in range.
+    fn alike(&self, position: usize) -> usize {
+        let room = self.len as isize - 1 - self.index(position, self.taps - 1);
+        match self.index(position, 0) >= 0 && room >= 0 {
+            true => (room as usize / self.slide.stride + 1).min(self.positions - position),
+            false => 1,
+        }
     }
 
     fn is_plain(&self) -> bool {
@@ -249,9 +262,12 @@ impl Pooling {
             * width
             * (self.line.taps + stride * self.outer.iter().map(|axis| axis.taps).product::<usize>());
         let (share, out) = (TASK.div_ceil(reads + 200), Disjoint::new(out));
+        // Short lines go several at a time, which spares the second fold from waiting for the first one's stores.
+        let down = self.outer.last().filter(|_| per_line == 1 && (stride == 1 || width == 1));
         pool::run((lines * per_line).div_ceil(share), &|task| {
             let (mut covered, mut folded) = (Vec::new(), Vec::new());
-            for index in task * share..(lines * per_line).min((task + 1) * share) {
+            let (mut index, end) = (task * share, (lines * per_line).min((task + 1) * share));
+            while index < end {
                 let (line, first) = (index / per_line, index % per_line * piece);
                 let count = piece.min(positions - first);
                 let read =
@@ -259,26 +275,45 @@ impl Pooling {
                 let [low, high] = [read.start, read.end].map(|index| index.clamp(0, len as isize));
                 let before = (low - read.start).clamp(0, read.len() as isize) as usize * width;
                 let kept = before..before + (high - low) as usize * width;
-                folded.resize(read.len() * width, identity);
-                folded[..kept.start].fill(identity);
-                folded[kept.end..].fill(identity);
+                let (pitch, results) = (read.len() * width, count * width);
+                let rows = down.map_or(1, |axis| axis.alike(line % axis.positions));
+                let rows = rows.min(end - index).min(PIECE.div_ceil(pitch));
+                folded.resize(rows * pitch, identity);
+                for row in folded.chunks_exact_mut(pitch).filter(|_| kept.len() < pitch) {
+                    row[..kept.start].fill(identity);
+                    row[kept.end..].fill(identity);
+                }
                 self.covered(line, &mut covered);
-                let run = |from: &[T], taps: &[usize], [spacing, step, len]: [usize; 3], out: &mut [T]| {
-                    let folding = Folding { fold: self.fold, identity, from, taps, spacing, step, len };
-                    fold_in_halves(kernels, folding, out)
-                };
+                let run =
+                    |from: &[T], taps: &[usize], [spacing, step, len, pitch]: [usize; 4], out: &mut [T]| {
+                        let folding =
+                            Folding { fold: self.fold, identity, from, taps, spacing, step, len, pitch };
+                        fold_in_halves(kernels, folding, out)
+                    };
                 if !kept.is_empty() {
-                    run(&input[low as usize * width..], &covered, [0, 1, kept.len()], &mut folded[kept]);
+                    let layout = [
+                        down.map_or(0, |axis| axis.slide.stride.wrapping_mul(axis.step)),
+                        1,
+                        kept.len(),
+                        pitch,
+                    ];
+                    run(
+                        &input[low as usize * width..],
+                        &covered,
+                        layout,
+                        &mut folded[kept.start..(rows - 1) * pitch + kept.end],
+                    );
                 }
                 let layout = if stride == 1 || width == 1 {
-                    [0, stride, count * width]
+                    [pitch, stride, results, results]
                 } else {
-                    [stride * width, 1, width]
+                    [stride * width, 1, width, width]
                 };
                 // SAFETY: each piece of the result belongs to one task.
                 run(&folded, &taps, layout, unsafe {
-                    out.range((line * positions + first) * width, count * width)
+                    out.range((line * positions + first) * width, rows * results)
                 });
+                index += rows;
             }
         });
     }

@@ -195,6 +195,8 @@ impl Strategy {
             Method::Direct if streams && m <= ROWS => (24, 32 << 10),
             Method::Packed if streams && m <= ROWS => (16, 8192),
             Method::Direct if streams => (128, 48 << 10),
+            // Words come from fewer bytes, and their tiles end sooner.
+            Method::Packed if machine.has_words && m > 64 => (256, cached),
             // With few rows to share a block, the next one must fit in cache beside it.
             Method::Packed if m <= 256 && n * k > cached => (if streams { 96 } else { 512 }, 32 << 10),
             Method::Direct | Method::Packed if k <= 2048 && k * n.next_multiple_of(panel) <= cached => {

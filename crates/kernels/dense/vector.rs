@@ -295,6 +295,12 @@ mod x86 {
         }
 
         #[inline(always)]
+        fn even_words(self, [a, b]: [Self::u32s; 2]) -> Option<Self::u32s> {
+            let evens = cast([0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30]);
+            Some(cast(self.avx512f._mm512_permutex2var_epi32(cast(a), evens, cast(b))))
+        }
+
+        #[inline(always)]
         fn zip(self, a: Self::u32s, b: Self::u32s, words: usize) -> [Self::u32s; 2] {
             const fn sources(words: usize) -> [u32; 32] {
                 let (mut sources, mut i) = ([0; 32], 0);

@@ -85,7 +85,12 @@ impl Routines {
 }
 
 /// As [`Wording::pack`], where the words of the second side are neighbours.
-unsafe fn fill<S: Isa, const MODE: u8>(wording: &Wording, from: *const u8, to: *mut u32, sides: [Side; 2]) -> bool {
+unsafe fn fill<S: Isa, const MODE: u8>(
+    wording: &Wording,
+    from: *const u8,
+    to: *mut u32,
+    sides: [Side; 2],
+) -> bool {
     // SAFETY: the caller vouches for the instructions and for the block.
     unsafe {
         let simd = S::assume();
@@ -173,7 +178,8 @@ unsafe fn words<S: Isa, X: Copy + Into<i32>, const N: usize>(
             let term: i32 = unsafe { *from.offset(i as isize * step + t as isize * next) }.into();
             cast_slice_mut::<_, u32>(&mut terms)[i] = term as u32 & u32::MAX >> (32 - 32 / N);
         }
-        words = simd.or_u32s(words, simd.wrapping_dyn_shl_u32s(terms[0], simd.splat_u32s((32 / N * t) as u32)));
+        words =
+            simd.or_u32s(words, simd.wrapping_dyn_shl_u32s(terms[0], simd.splat_u32s((32 / N * t) as u32)));
     }
     words
 }
@@ -183,7 +189,12 @@ unsafe fn words<S: Isa, X: Copy + Into<i32>, const N: usize>(
 ///
 /// # Safety
 /// The CPU must have the instruction, and `a` must hold `depth` words of each row.
-unsafe fn flip_offsets<S: Isa, const MODE: u8>(a: *const u32, steps: [usize; 2], depth: usize, offsets: &mut [u32]) {
+unsafe fn flip_offsets<S: Isa, const MODE: u8>(
+    a: *const u32,
+    steps: [usize; 2],
+    depth: usize,
+    offsets: &mut [u32],
+) {
     // SAFETY: as for the caller.
     unsafe {
         let simd = S::assume();
@@ -195,12 +206,17 @@ unsafe fn flip_offsets<S: Isa, const MODE: u8>(a: *const u32, steps: [usize; 2],
                 for (index, offsets) in offsets.chunks_mut(rows).enumerate() {
                     let (first, mut sums) = (a.add(index * rows * steps[0]), zero);
                     for term in (0..depth).step_by(terms) {
-                        let words = simd.load_words(first.add(term * steps[1]), offsets.len().max(terms.min(depth - term)));
+                        let words = simd.load_words(
+                            first.add(term * steps[1]),
+                            offsets.len().max(terms.min(depth - term)),
+                        );
                         sums = simd.add_u32s(sums, simd.add_word_products::<MODE>(words, tops, zero));
                     }
                     let negated = [simd.sub_u32s(zero, sums)];
                     match cast_slice::<_, u32>(&negated) {
-                        lanes if rows == 1 => offsets[0] = lanes.iter().fold(0, |sum, &x| sum.wrapping_add(x)),
+                        lanes if rows == 1 => {
+                            offsets[0] = lanes.iter().fold(0, |sum, &x| sum.wrapping_add(x))
+                        }
                         lanes => offsets.copy_from_slice(&lanes[..offsets.len()]),
                     }
                 }

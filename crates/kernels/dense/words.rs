@@ -72,7 +72,14 @@ impl<T: Real> Words<T> {
             loops[0] = Loop { len: words, steps: terms.steps.map(|step| step * per_word as isize) };
             let wordings = [A, B].map(|which| {
                 let flips = which == B && per_word == 4 && elements[A] == elements[B];
-                Wording { routines, element: elements[which], per_word, count, next: terms.steps[which], flips }
+                Wording {
+                    routines,
+                    element: elements[which],
+                    per_word,
+                    count,
+                    next: terms.steps[which],
+                    flips,
+                }
             });
             let nest = Nest { start: [0, 0, nest.start[OUT]], loops: loops.clone() };
             let before = [A, B].map(|which| (first * elements[which].size()) as isize * terms.steps[which]);

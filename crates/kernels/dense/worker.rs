@@ -252,7 +252,12 @@ impl<'a, T: Real> Worker<'a, T> {
                     );
                 }
                 if let Some(Wording { flips: true, routines, .. }) = plan.operands[B].wording {
-                    (routines.flip_offsets)(packed_a.cast(), self.a_steps, block.depth.len(), &mut offsets[..rows.len()]);
+                    (routines.flip_offsets)(
+                        packed_a.cast(),
+                        self.a_steps,
+                        block.depth.len(),
+                        &mut offsets[..rows.len()],
+                    );
                 }
                 let mut slots = listed.iter_mut().enumerate();
                 strategy.rows.stretches(rows.clone(), |first, len| {
