@@ -77,6 +77,13 @@ FORMATS = {
         lambda r, a, b: [bytes_of(r, (a // 2, b)), scales(r, b)],
         lambda xp, q, s: xp.stack([q % 16, q // 16], 1).reshape(-1, q.shape[1]).astype(F32) * s,
     ),
+    "curved_nibbles": (
+        lambda r, a, b: [bytes_of(r, (a, b)), scales(r, a, 1)],
+        lambda xp, q, s: (
+            xp.where(q & 15 > 9, xp.maximum((q & 15).astype(F32), s * 700), -s)
+            * (100 // ((q >> 4).astype(np.int32) + 3)).astype(F32)
+        ),
+    ),
     "words": (
         lambda r, a, b: [bytes_of(r, (a, b // 2), np.int32), scales(r, a, b // 64, 1)],
         lambda xp, q, s: grouped((q[..., None] >> 4 * xp.arange(8, dtype=np.int32) & 15).astype(F32), s),
@@ -282,7 +289,9 @@ def test_an_epilogue_sees_each_result_once(name, sizes):
     f = tenzr.jit(lambda *args: program(tnp, *args))
     for ours, expected in zip(tenzr.tree.leaves(f(*args)), tenzr.tree.leaves(program(np, *args))):
         np.testing.assert_allclose(ours, expected, rtol=1e-6)
-    assert name in ("shifted", "transposed") or kernels(f, *args)[0].count("product") == 1
+    # The region lies within the product's kernel, and so is indented further.
+    outermost = [line for line in kernels(f, *args) if not line.startswith("    ")]
+    assert name in ("shifted", "transposed") or ["product" in line for line in outermost] == [True]
 
 
 PROGRAM = """

@@ -51,7 +51,8 @@ impl Compiled {
     #[inline]
     pub fn run_on_host(&self, arguments: &[HostBuffer], effects: &Effects) -> Result<Vec<Data>> {
         let run = || {
-            let handles: SmallVec<[Handle; 16]> = arguments.iter().map(HostBuffer::handle).collect();
+            let mut handles = SmallVec::<[Handle; 14]>::from_elem(null_mut(), arguments.len());
+            handles.iter_mut().zip(arguments).for_each(|(handle, buffer)| *handle = buffer.handle());
             let mut outputs: SmallVec<[Handle; 8]> = smallvec![null_mut(); self.outputs.len()];
             let context = tenzr_plugin::Context { callbacks: &|site| effects.callback(site), unwraps: true };
             // SAFETY: the buffers and the context are the plugin's own kinds, and outlive the call. It writes one

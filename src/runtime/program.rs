@@ -121,7 +121,8 @@ impl Program {
             && compiled.site.anchor.is_none()
             && super::preferred_device().is_none()
         {
-            let mut buffers = SmallVec::<[Buffer; 4]>::with_capacity(arguments.len());
+            let mut buffers = SmallVec::<[Buffer; 4]>::new();
+            buffers.reserve_exact(arguments.len());
             for array in arguments {
                 array.inspect(|_, data| {
                     if let Some(Data { host: Some(tensor), device: None }) = data {

@@ -111,7 +111,7 @@ impl Program {
         if self.needs_much_memory {
             self.ensure_memory(kept.is_empty())?;
         }
-        let mut lent = SmallVec::<[&Tensor; 16]>::with_capacity(given);
+        let mut lent = SmallVec::<[&Tensor; 14]>::with_capacity(given);
         for buffer in arguments {
             let Contents::Lent(tensor) = &buffer.0 else { return self.run_owned(arguments, kept, callbacks) };
             lent.push(tensor);

@@ -68,6 +68,9 @@ impl Entry {
         if !self.guards.check(py, typed, &mut fetched)? {
             return Ok(None);
         }
+        if self.captures.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
         let node = |capture: &Capture| match capture {
             Capture::Fixed(node) => node.ensure_alive().is_ok().then(|| node.clone()),
             Capture::Fetched(step) => fetched[*step].as_ref().and_then(node_of),

@@ -25,7 +25,8 @@ use tenzr_ir::{Graph, Handle, Op, Tensor};
 /// Finds the host function for the `u64` in a callback's handle.
 pub type Callbacks<'a> = &'a dyn Fn(u64) -> Result<Handle>;
 
-pub type Results = SmallVec<[Tensor; 2]>;
+/// With room for more, each move of it would be a call of `memmove`.
+pub type Results = SmallVec<[Tensor; 1]>;
 
 /// How to compile a program.
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]

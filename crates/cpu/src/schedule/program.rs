@@ -131,7 +131,7 @@ impl Program {
     ) -> Result<Results> {
         let (given, wanted) = (arguments.len(), self.arguments.len());
         require!(given == wanted, Value, "a program of {wanted} arguments was given {given}");
-        let mut slots = SmallVec::<[usize; 32]>::from_elem(0, self.addresses.buffers.slots);
+        let mut slots = SmallVec::<[usize; 14]>::from_elem(0, self.addresses.buffers.slots);
         let table = &mut slots[..];
         // The arguments that are donated or copied, by ascending number.
         let mut held = Vec::<(usize, Tensor)>::new();

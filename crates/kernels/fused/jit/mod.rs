@@ -21,6 +21,7 @@ mod opcodes;
 mod order;
 mod product;
 mod range;
+mod tables;
 mod uop;
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};

@@ -10,6 +10,7 @@ use super::fold::{alone, fold_lanes};
 use super::lower::{Lowered, Unrolling, payloads};
 use super::opcodes as op;
 use super::order::{Pace, ROW_END, ROW_START, WHOLE, sections};
+use super::tables::Tables;
 use super::uop::{Address, Builder, Form, Section, Value};
 use super::{Callee, Emitted};
 use crate::product::{Point, Sum, SumTile};
@@ -34,7 +35,7 @@ fn values(
 ) -> Vec<Value> {
     // What the inner loop does not change is computed before it.
     let section = |port: usize| if tile.strides[port][1] == 0 { Section::RowStart } else { BODY };
-    let mut values = Vec::with_capacity(tile.steps.len());
+    let (mut values, mut tables) = (Vec::with_capacity(tile.steps.len()), Tables::default());
     for (id, &(ref step, lane)) in tile.steps.iter().enumerate() {
         let value = match *step {
             Step::Index { port, step } => {
@@ -51,7 +52,8 @@ fn values(
             }
             _ => b.compute(tile.steps, id, &values, payloads),
         };
-        values.push(value);
+        let is_uniform = matches!(*step, Step::Load { port, .. } if tile.strides[port][0] == 0);
+        values.push(tables.next(b, tile.steps, payloads, value, is_uniform));
     }
     values
 }

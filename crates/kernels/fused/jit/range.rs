@@ -17,6 +17,12 @@ impl Builder {
         low <= range.0 && range.1 <= high
     }
 
+    /// The least value of a lane, if all lie among the `count` from there on.
+    pub fn least_of(&self, id: Uid, count: i64) -> Option<i64> {
+        let (low, high) = self.bounds(id, DEPTH);
+        (high - low < count).then_some(low)
+    }
+
     fn bounds(&self, id: Uid, depth: usize) -> Range {
         let uop = &self.uops[id];
         let code = match uop.form {

@@ -251,11 +251,11 @@ impl Builder {
         Value::Mask(whole)
     }
 
-    /// The bits of the first lane of a constant.
+    /// The bits of a constant that is the same in every lane.
     pub fn bits(&self, value: Value) -> Option<u64> {
-        let Form::Constant(index) = self.uops[value.part(0)].form else { return None };
-        let [low, high, ..] = self.pool[index].map(u64::from);
-        Some(if value.is_double() { high << 32 | low } else { low })
+        let (words, width) = (self.known_words(value.part(0))?, 1 + usize::from(value.is_double()));
+        let bits = words[..width].iter().rev().fold(0, |bits, &word| bits << 32 | u64::from(word));
+        words.chunks(width).all(|lane| *lane == words[..width]).then_some(bits)
     }
 
     /// Builds a value as wide as `like`, one register at a time.

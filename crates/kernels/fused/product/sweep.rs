@@ -30,6 +30,8 @@ struct Port {
     source: Source,
     origin: isize,
     strides: SmallVec<[isize; 4]>,
+    /// What it moves in a turn of a call's two loops, and when the call is repeated.
+    turns: [isize; 3],
 }
 
 /// A product of two steps, which is added to the element at an offset from a port.
@@ -80,7 +82,7 @@ fn port(ports: &mut Vec<Port>, source: Source, at: &Affine, size: usize) -> (usi
     };
     let index = ports.iter().position(fits).unwrap_or(ports.len());
     if index == ports.len() {
-        ports.push(Port { source, origin, strides });
+        ports.push(Port { source, origin, strides, turns: [0; 3] });
     }
     (index, (origin - ports[index].origin) as i32)
 }
@@ -116,11 +118,6 @@ impl Tiling {
             })
         };
         Some((corners.iter().map(point).collect::<Option<_>>()?, extent(self.vector) % self.lanes))
-    }
-
-    /// The bytes that a port moves in each turn of a loop.
-    fn turn(&self, port: &Port, axis: Option<usize>) -> isize {
-        axis.map_or(0, |axis| port.strides[axis] * self.axes[axis].step() as isize)
     }
 }
 
@@ -160,7 +157,12 @@ impl Sweep {
                 }
                 Term::Lookup { buffer, position, last } => {
                     // The table starts at its port, which therefore is its own.
-                    ports.push(Port { source: input(buffer)?, origin: 0, strides: still.strides.clone() });
+                    ports.push(Port {
+                        source: input(buffer)?,
+                        origin: 0,
+                        strides: still.strides.clone(),
+                        turns: [0; 3],
+                    });
                     Step::Lookup { port: ports.len() - 1, position, last }
                 }
                 Term::Apply(func, ref inputs) => Step::Apply(func, inputs.clone()),
@@ -179,15 +181,16 @@ impl Sweep {
         let keep = port(&mut ports, Source::Keep, &still, 1).0;
 
         let axes = &tiling.axes;
+        for port in &mut ports {
+            let turn = |axis: usize| port.strides[axis] * axes[axis].step() as isize;
+            port.turns = [tiling.loops[0], tiling.loops[1], tiling.repeat].map(|axis| axis.map_or(0, turn));
+        }
         let ragged: Dims = (0..axes.len()).filter(|&i| !axes[i].len.is_multiple_of(axes[i].tile)).collect();
         let kernel = |bits: usize| {
             let rests: Dims = (0..ragged.len()).filter(|i| bits >> i & 1 == 1).map(|i| ragged[i]).collect();
             let (points, partial) = tiling.points(&ports, &rests)?;
             (points.len() * steps.len() <= MOST_STEPS).then_some(())?;
-            let strides = ports
-                .iter()
-                .map(|port| [port.strides[tiling.vector], tiling.turn(port, tiling.loops[1])])
-                .collect();
+            let strides = ports.iter().map(|port| [port.strides[tiling.vector], port.turns[1]]).collect();
             TileKernel::summing(&SumTile { steps: &steps, sums: &sums, points, partial, strides, keep })
         };
         let kernels = (0..1 << ragged.len()).map(kernel).collect::<Option<_>>()?;
@@ -206,13 +209,16 @@ impl Sweep {
         let (jobs, frame) = (parts * units, self.kernels.iter().map(TileKernel::scratch).max().unwrap_or(0));
         let tasks = self.tiling.tasks(jobs);
         pool::run(tasks, &|task| {
-            let mut at: SmallVec<[Segment; 4]> = axes.iter().map(|axis| axis.segment(0)).collect();
+            // Every axis is chosen before a call.
+            let mut at = SmallVec::<[Segment; 4]>::from_elem(Segment::default(), axes.len());
             let choose = |at: &mut [Segment], group: usize, mut index: usize| {
                 for &axis in order[group].iter().rev() {
                     (at[axis], index) = (axes[axis].segment(index % counts[axis]), index / counts[axis]);
                 }
             };
             let frame = Scratch::expect(frame);
+            let mut slots =
+                SmallVec::<[Slot; 7]>::from_elem(Slot { at: std::ptr::null_mut(), step: 0 }, origins.len());
             for job in jobs * task / tasks..jobs * (task + 1) / tasks {
                 let part = job / units;
                 let terms = depth * part / parts..depth * (part + 1) / parts;
@@ -224,7 +230,13 @@ impl Sweep {
                         choose(&mut at, 2, reuse);
                         // SAFETY: the segments lie in the nest, and no other job has these sums.
                         unsafe {
-                            self.call(&at, &origins, part, self.adds || term > terms.start, frame.as_ptr())
+                            self.call(
+                                &at,
+                                &origins,
+                                part,
+                                self.adds || term > terms.start,
+                                (&mut slots, frame.as_ptr()),
+                            )
                         };
                     }
                 }
@@ -232,32 +244,41 @@ impl Sweep {
         });
     }
 
-    /// Has the contract of [`Sweep::run`]. `frame` must be the kernels' scratch memory.
-    unsafe fn call(&self, at: &[Segment], origins: &[usize], part: usize, is_begun: bool, frame: *mut u8) {
+    /// Has the contract of [`Sweep::run`]. There must be a slot for each port, and `frame` must be the kernels'
+    /// scratch memory.
+    unsafe fn call(
+        &self,
+        at: &[Segment],
+        origins: &[usize],
+        part: usize,
+        is_begun: bool,
+        (slots, frame): (&mut [Slot], *mut u8),
+    ) {
         static KEEP: [u64; 2] = [0, u64::MAX];
         let [outer, inner] = self.tiling.loops.map(|axis| axis.map_or(1, |axis| at[axis].tiles));
-        let slot = |(port, &origin): (&Port, &usize)| {
-            let start = match port.source {
-                Source::Keep => std::ptr::from_ref(&KEEP[usize::from(is_begun)]).cast_mut().cast(),
-                Source::Sums => std::ptr::with_exposed_provenance_mut::<u8>(origin + part * self.pitch),
-                _ => std::ptr::with_exposed_provenance_mut(origin),
-            };
-            let offset =
-                at.iter().zip(&port.strides).map(|(segment, stride)| segment.start as isize * stride).sum();
-            let step = self.tiling.turn(port, self.tiling.loops[0])
-                - inner as isize * self.tiling.turn(port, self.tiling.loops[1]);
-            Slot { at: start.wrapping_offset(offset), step }
-        };
-        let first: SmallVec<[Slot; 8]> = self.ports.iter().zip(origins).map(slot).collect();
         let bits = self.ragged.iter().rev().fold(0, |bits, &axis| bits << 1 | usize::from(at[axis].is_rest));
-        let (repeat, mut slots) = (self.tiling.repeat, first.clone());
+        let repeat = self.tiling.repeat;
         for turn in 0..repeat.map_or(1, |axis| at[axis].tiles as isize) {
-            for ((slot, first), port) in slots.iter_mut().zip(&first).zip(&self.ports) {
-                *slot =
-                    Slot { at: first.at.wrapping_offset(turn * self.tiling.turn(port, repeat)), ..*first };
+            // A kernel moves its slots.
+            for ((slot, port), &origin) in slots.iter_mut().zip(&self.ports).zip(origins) {
+                let start = match port.source {
+                    Source::Keep => std::ptr::from_ref(&KEEP[usize::from(is_begun)]).cast_mut().cast(),
+                    Source::Sums => std::ptr::with_exposed_provenance_mut::<u8>(origin + part * self.pitch),
+                    _ => std::ptr::with_exposed_provenance_mut(origin),
+                };
+                let offset: isize = at
+                    .iter()
+                    .zip(&port.strides)
+                    .map(|(segment, stride)| segment.start as isize * stride)
+                    .sum();
+                let [across, along, again] = port.turns;
+                *slot = Slot {
+                    at: start.wrapping_offset(offset + turn * again),
+                    step: across - inner as isize * along,
+                };
             }
             // SAFETY: the caller's promise.
-            unsafe { self.kernels[bits].run(&mut slots, outer, inner, frame) }
+            unsafe { self.kernels[bits].run(slots, outer, inner, frame) }
         }
     }
 }

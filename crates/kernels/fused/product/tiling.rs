@@ -40,7 +40,7 @@ pub struct Axis {
 }
 
 /// The part of an axis that one call covers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Segment {
     pub start: usize,
     pub tiles: usize,
@@ -211,8 +211,11 @@ impl Tiling {
             }
             let mut read = (axes[inner].call * axes[inner].tile * pitch(inner)).max(1);
             read *= [outer, repeat].into_iter().flatten().map(|axis| axes[axis].tile).product::<usize>();
+            // Bytes that no further rows come back for need not stay in cache, and fewer calls cost less.
+            let is_read_once = order[2].iter().all(|&axis| axes[axis].segments() == 1);
+            let most = if is_read_once { (bytes / 16).clamp(CALL_BYTES, 8 * CALL_BYTES) } else { CALL_BYTES };
             for axis in [outer, repeat].into_iter().flatten() {
-                axes[axis].limit(CALL_BYTES / read);
+                axes[axis].limit(most / read);
                 read *= axes[axis].call;
             }
             [outer, Some(inner)]
