@@ -66,7 +66,7 @@ fn total<F: Fold>(values: &[F::Item]) -> F::Total {
 /// Scans each row of `len`, starting from `carry`.
 fn along_rows<F: Fold>(values: &[F::Item], len: usize, carry: F::Total, reverse: bool, out: &mut [F::Item]) {
     #[cfg(target_arch = "x86_64")]
-    if len >= 16 && avx512::try_sum::<F>(values, len, carry, reverse, out) {
+    if len >= 16 && vectors::try_sum::<F>(values, len, carry, reverse, out) {
         return;
     }
     for (row, out) in values.chunks(len).zip(out.chunks_mut(len)) {
@@ -115,15 +115,14 @@ fn down_columns<F: Fold>(values: &[F::Item], lanes: Lanes, reverse: bool, out: &
     });
 }
 
-/// Running sums of floats, eight doubles at a time.
+/// Running sums of floats, a vector of doubles at a time.
 #[cfg(target_arch = "x86_64")]
-mod avx512 {
+mod vectors {
     use std::any::TypeId;
-    use std::arch::x86_64::{__m512d, __m512i};
 
-    use bytemuck::cast;
-    use pulp::Arch;
-    use pulp::x86::V4;
+    use bytemuck::{cast, cast_slice, cast_slice_mut};
+    use pulp::x86::{V3, V4};
+    use pulp::{Arch, Simd};
 
     use crate::fold::{Fold, Sum};
 
@@ -134,81 +133,106 @@ mod avx512 {
         reverse: bool,
         out: &mut [F::Item],
     ) -> bool {
-        let Arch::V4(simd) = tenzr_simd::arch() else { return false };
+        fn instance<S: Shifts, F: Fold>(reverse: bool) -> Option<fn(S, &[u8], usize, f64, &mut [u8])> {
+            Some(match (TypeId::of::<F>(), reverse) {
+                (id, false) if id == TypeId::of::<Sum<f32>>() => sum::<S, Sum<f32>, false>,
+                (id, true) if id == TypeId::of::<Sum<f32>>() => sum::<S, Sum<f32>, true>,
+                (id, false) if id == TypeId::of::<Sum<f64>>() => sum::<S, Sum<f64>, false>,
+                (id, true) if id == TypeId::of::<Sum<f64>>() => sum::<S, Sum<f64>, true>,
+                _ => return None,
+            })
+        }
         let Some(&carry) = (&carry as &dyn std::any::Any).downcast_ref::<f64>() else { return false };
-        let (values, out): (&[u8], &mut [u8]) = (bytemuck::cast_slice(values), bytemuck::cast_slice_mut(out));
-        let sum = match (TypeId::of::<F>(), reverse) {
-            (id, false) if id == TypeId::of::<Sum<f32>>() => sum::<Sum<f32>, false>,
-            (id, true) if id == TypeId::of::<Sum<f32>>() => sum::<Sum<f32>, true>,
-            (id, false) if id == TypeId::of::<Sum<f64>>() => sum::<Sum<f64>, false>,
-            (id, true) if id == TypeId::of::<Sum<f64>>() => sum::<Sum<f64>, true>,
-            _ => return false,
-        };
-        sum(simd, values, len, carry, out);
-        true
+        let (values, out): (&[u8], &mut [u8]) = (cast_slice(values), cast_slice_mut(out));
+        match tenzr_simd::arch() {
+            Arch::V4(simd) => {
+                instance::<_, F>(reverse).map(|sum| sum(simd, values, len, carry, out)).is_some()
+            }
+            Arch::V3(simd) => {
+                instance::<_, F>(reverse).map(|sum| sum(simd, values, len, carry, out)).is_some()
+            }
+            _ => false,
+        }
+    }
+
+    trait Shifts: Simd {
+        /// Lane `i` takes lane `from(i)`, or the identity if there is none.
+        fn pick(self, vector: Self::f64s, from: impl Fn(i32) -> i32) -> Self::f64s;
+    }
+
+    impl Shifts for V4 {
+        #[inline(always)]
+        fn pick(self, vector: Self::f64s, from: impl Fn(i32) -> i32) -> Self::f64s {
+            let mut lanes = [0i64; 8];
+            for (i, lane) in (0..).zip(&mut lanes) {
+                *lane = (from(i) & 15).into();
+            }
+            cast(self.avx512f._mm512_permutex2var_pd(cast(vector), cast(lanes), cast([-0.0f64; 8])))
+        }
+    }
+
+    impl Shifts for V3 {
+        #[inline(always)]
+        fn pick(self, vector: Self::f64s, from: impl Fn(i32) -> i32) -> Self::f64s {
+            let (mut words, mut outside) = ([0i32; 8], [0i32; 8]);
+            for (i, (word, outside)) in (0..).zip(words.iter_mut().zip(&mut outside)) {
+                (*word, *outside) = (2 * from(i / 2) + i % 2, -i32::from(!(0..4).contains(&from(i / 2))));
+            }
+            let moved = self.avx2._mm256_permutevar8x32_ps(cast(vector), cast(words));
+            cast(self.avx._mm256_blendv_pd(cast(moved), cast([-0.0f64; 4]), cast(outside)))
+        }
     }
 
     /// The bound makes the closure `FnOnce` alone. Any other is called through a shim that lacks the instructions.
     #[inline(always)]
-    fn vectorize(simd: V4, work: impl FnOnce()) {
+    fn vectorize(simd: impl Simd, work: impl FnOnce()) {
         simd.vectorize(work)
     }
 
-    /// The vector with each lane moved `gap` places along the scan, and the identity in the places left.
-    #[inline(always)]
-    fn shifted<const REVERSE: bool>(simd: V4, vector: __m512d, gap: i64) -> __m512d {
-        let mut from = [0; 8];
-        for (lane, from) in (0..).zip(&mut from) {
-            *from = (if REVERSE { lane + gap } else { lane - gap }) & 15i64;
-        }
-        simd.avx512f._mm512_permutex2var_pd(vector, cast::<_, __m512i>(from), cast([-0.0f64; 8]))
-    }
-
-    fn sum<F: Fold<Total = f64>, const REVERSE: bool>(
-        simd: V4,
+    fn sum<S: Shifts, F: Fold<Total = f64>, const REVERSE: bool>(
+        simd: S,
         values: &[u8],
         len: usize,
         carry: f64,
         out: &mut [u8],
     ) {
-        let (values, out): (&[F::Item], &mut [F::Item]) =
-            (bytemuck::cast_slice(values), bytemuck::cast_slice_mut(out));
+        let (values, out): (&[F::Item], &mut [F::Item]) = (cast_slice(values), cast_slice_mut(out));
         vectorize(
             simd,
             #[inline(always)]
             move || {
-                let isa = simd.avx512f;
-                let last = isa._mm512_set1_epi64(if REVERSE { 0 } else { 7 });
+                let lanes = S::F64_LANES;
                 for (row, out) in values.chunks(len).zip(out.chunks_mut(len)) {
-                    let ((blocks, rest), (outs, out_rest)) = if REVERSE {
-                        let ((rest, blocks), (out_rest, outs)) =
-                            (row.as_rchunks::<8>(), out.as_rchunks_mut::<8>());
-                        ((blocks, rest), (outs, out_rest))
-                    } else {
-                        (row.as_chunks::<8>(), out.as_chunks_mut::<8>())
-                    };
-                    let mut running = isa._mm512_set1_pd(carry);
-                    for step in 0..blocks.len() {
-                        let i = if REVERSE { blocks.len() - 1 - step } else { step };
-                        let mut wide = [0.0; 8];
-                        for lane in 0..8 {
-                            wide[lane] = F::widen(blocks[i][lane]);
+                    let mut running = simd.splat_f64s(carry);
+                    for step in 0..len / lanes {
+                        let first = if REVERSE { len - (step + 1) * lanes } else { step * lanes };
+                        let (block, out, mut wide) =
+                            (&row[first..][..lanes], &mut out[first..][..lanes], [running]);
+                        for (wide, &x) in cast_slice_mut::<_, f64>(&mut wide).iter_mut().zip(block) {
+                            *wide = F::widen(x);
                         }
-                        let mut sums: __m512d = cast(wide);
+                        let [mut sums] = wide;
                         for gap in [1, 2, 4] {
-                            sums = isa._mm512_add_pd(sums, shifted::<REVERSE>(simd, sums, gap));
+                            if gap < lanes as i32 {
+                                sums = simd.add_f64s(
+                                    sums,
+                                    simd.pick(sums, |i| if REVERSE { i + gap } else { i - gap }),
+                                );
+                            }
                         }
-                        let wide: [f64; 8] = cast(isa._mm512_add_pd(running, sums));
-                        running = isa._mm512_add_pd(running, isa._mm512_permutexvar_pd(last, sums));
-                        for lane in 0..8 {
-                            outs[i][lane] = F::narrow(wide[lane]);
+                        for (out, &wide) in out.iter_mut().zip(cast_slice(&[simd.add_f64s(running, sums)])) {
+                            *out = F::narrow(wide);
                         }
+                        running = simd.add_f64s(
+                            running,
+                            simd.pick(sums, |_| if REVERSE { 0 } else { lanes as i32 - 1 }),
+                        );
                     }
-                    let mut running = cast::<_, [f64; 8]>(running)[0];
-                    for step in 0..rest.len() {
-                        let i = if REVERSE { rest.len() - 1 - step } else { step };
-                        running += F::widen(rest[i]);
-                        out_rest[i] = F::narrow(running);
+                    let mut running = cast_slice::<_, f64>(&[running])[0];
+                    for step in len / lanes * lanes..len {
+                        let i = if REVERSE { len - 1 - step } else { step };
+                        running += F::widen(row[i]);
+                        out[i] = F::narrow(running);
                     }
                 }
             },

@@ -66,6 +66,10 @@ impl Tiny {
                         Tiny::Windowed(windowed) => {
                             let count = groups[0] * groups[1];
                             match windowed.plain.map(|loops| (loops, windowed.terms.len())) {
+                                Some((loops, 3))
+                                    if windowed.pairs::<T, 3>(&buffers, first, count, loops, add) => {}
+                                Some((loops, 4))
+                                    if windowed.pairs::<T, 4>(&buffers, first, count, loops, add) => {}
                                 Some((loops, 2)) => windowed.rows::<T, 2>(&buffers, first, count, loops, add),
                                 Some((loops, 3)) => windowed.rows::<T, 3>(&buffers, first, count, loops, add),
                                 Some((loops, 4)) => windowed.rows::<T, 4>(&buffers, first, count, loops, add),
@@ -293,6 +297,57 @@ impl Windowed {
                 }
             },
         );
+    }
+
+    /// As [`Windowed::rows`], two rows at a time. It says whether they fit one vector, in `a` and in the result.
+    unsafe fn pairs<T: Real, const TERMS: usize>(
+        &self,
+        buffers: &Buffers,
+        first: [isize; 3],
+        count: usize,
+        [rows, columns]: [Loop; 2],
+        add: bool,
+    ) -> bool {
+        let terms: [[isize; 3]; TERMS] = std::array::from_fn(|term| self.terms[term]);
+        let window = (rows.steps[A] + terms[TERMS - 1][A]) as usize + 1;
+        if T::WORDS > 1 || window > 8 || rows.len % 2 == 1 || add {
+            return false;
+        }
+        let lane = |i: usize| (i / columns.len, i % columns.len);
+        let of_b: [u32; 8] = std::array::from_fn(|i| lane(i).1 as u32);
+        let of_a = terms.map(|term| {
+            std::array::from_fn::<_, 8, _>(|i| (lane(i).0 as isize * rows.steps[A] + term[A]) as u32)
+        });
+        self.simd.enabled(
+            #[inline(always)]
+            // SAFETY: loads touch only what these entries span, and stores only their results.
+            move || unsafe {
+                let (simd, steps, len) = (self.simd, self.entries.steps, 2 * columns.len);
+                let ((mut a, mut b, mut out), mut left) =
+                    (buffers.at::<T, T>(first), count * rows.len * columns.len);
+                for _ in 0..count {
+                    let mut factors = [cast([0u32; 8]); TERMS];
+                    for (factor, term) in factors.iter_mut().zip(terms) {
+                        let row = simd.load_words(b.offset(term[B]).cast(), columns.len);
+                        *factor = cast(simd.avx2._mm256_permutevar8x32_epi32(cast(row), cast(of_b)));
+                    }
+                    for pair in 0..rows.len as isize / 2 {
+                        let (both, mut sum) = (
+                            simd.load_words(a.offset(2 * pair * rows.steps[A]).cast(), window),
+                            cast([0u32; 8]),
+                        );
+                        for term in 0..TERMS {
+                            let x = cast(simd.avx2._mm256_permutevar8x32_epi32(cast(both), cast(of_a[term])));
+                            sum = T::mul_add(simd, x, factors[term], sum);
+                        }
+                        T::store(simd, out, Some(if left >= 8 { 8 } else { len }), false, sum);
+                        (out, left) = (out.add(len), left - len);
+                    }
+                    (a, b) = (a.wrapping_offset(steps[A]), b.wrapping_offset(steps[B]));
+                }
+            },
+        );
+        true
     }
 
     /// Computes `count` entries of `TERMS` terms, a row at a time, with the rows of `b` in registers.

@@ -224,14 +224,18 @@ mod tests {
     #[test]
     fn a_tiny_bfloat16_is_refused_and_what_it_would_add_to_is_kept() {
         let kernels = &*Box::leak(Box::new(Kernels::<f32>::of_words::<S, PAIRS>()));
-        let loops = [(9, [41, 0, 20]), (20, [0, 1, 1]), (41, [1, 20, 0])].map(|(len, steps)| Loop { len, steps });
-        let words = Words::new(|_| kernels, &Nest { start: [0; 3], loops: loops.to_vec() }, [Lane::BF16; 2], 2);
+        let loops =
+            [(9, [41, 0, 20]), (20, [0, 1, 1]), (41, [1, 20, 0])].map(|(len, steps)| Loop { len, steps });
+        let words =
+            Words::new(|_| kernels, &Nest { start: [0; 3], loops: loops.to_vec() }, [Lane::BF16; 2], 2);
         for (which, at, add) in [(A, 0, true), (A, 368, false), (B, 419, false), (B, 819, true)] {
             let (mut operands, mut out) = ([[0x3f80u16; 820]; 2], [5f32; 180]);
             operands[which][at] = 0x8001;
             let [a, b] = operands.each_ref().map(|operand| operand.as_ptr().cast());
             // SAFETY: the buffers are as long as the nest reaches.
-            assert!(!unsafe { words.run(Buffers { a, b, out: out.as_mut_ptr().cast() }, add, None) }.unwrap());
+            assert!(
+                !unsafe { words.run(Buffers { a, b, out: out.as_mut_ptr().cast() }, add, None) }.unwrap()
+            );
             assert!(!add || out == [5.0; 180]);
         }
     }

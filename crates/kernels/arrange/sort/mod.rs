@@ -151,7 +151,9 @@ fn order(
 
 /// Joins each position with its key's leading bits into a positive integer, and says whether the keys fit whole.
 fn pack<W: Word>(bits: &[W], ranking: Ranking<W>, position_bits: u32, all: bool, packed: &mut [i64]) -> bool {
-    let room = 63 - position_bits;
+    // A leading one makes each the bits of a normal double, which sort faster with AVX2.
+    const LEAD: u32 = 61;
+    let room = LEAD - position_bits;
     let (least, greatest) = if 8 * size_of::<W>() as u32 <= room {
         (W::MIN, W::MAX)
     } else if all {
@@ -165,7 +167,7 @@ fn pack<W: Word>(bits: &[W], ranking: Ranking<W>, position_bits: u32, all: bool,
     let (least, greatest): (i64, i64) = (least.into(), greatest.into());
     let dropped = (64 - greatest.wrapping_sub(least).leading_zeros()).saturating_sub(room);
     let high = move |bits: W| {
-        ((ranking.key(bits).into().wrapping_sub(least) as u64 >> dropped) << position_bits) as i64
+        ((ranking.key(bits).into().wrapping_sub(least) as u64 >> dropped) << position_bits | 1 << LEAD) as i64
     };
     if all {
         split::rows(packed, 1, 16, &|first, packed| {

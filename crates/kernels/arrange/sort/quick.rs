@@ -15,11 +15,15 @@ const PARALLEL_LEN: usize = 1 << 13;
 const LONGEST: usize = 1 << 22;
 
 macro_rules! entry_points {
-    ($ty:ty, $sort:ident, $partition:ident, $avx512:ident, $avx2:ident) => {
+    ($ty:ty, $sort:ident, $partition:ident, $avx512:ident, $avx2:ident $(, $faster:ident if $takes:ident)?) => {
         pub fn $sort(words: &mut [$ty]) {
             match tenzr_simd::arch() {
                 #[cfg(target_arch = "x86_64")]
                 Arch::V4(simd) => network::quicksort($avx512(simd), words),
+                $(
+                    #[cfg(target_arch = "x86_64")]
+                    Arch::V3(simd) if $takes(simd, words) => network::quicksort($faster(simd), words),
+                )?
                 #[cfg(target_arch = "x86_64")]
                 Arch::V3(simd) => network::quicksort($avx2(simd), words),
                 _ => words.sort_unstable(),
@@ -39,7 +43,7 @@ macro_rules! entry_points {
 }
 
 entry_points!(i32, sort_narrow, partition_narrow, Avx512Narrow, Avx2Narrow);
-entry_points!(i64, sort_wide, partition_wide, Avx512Wide, Avx2Wide);
+entry_points!(i64, sort_wide, partition_wide, Avx512Wide, Avx2Wide, Avx2Doubles if are_doubles);
 
 pub fn partition_scalar<W: Word>(words: &mut [W], pivot: W) -> usize {
     let mut below = 0;

@@ -210,7 +210,7 @@ avx512! {
 
 /// Both widths move 32-bit units, of which a word takes `8 / $lanes`.
 macro_rules! avx2 {
-    ($name:ident, $word:ty, $lanes:literal, $orders:ident: $splat:ident $greater:ident $low:ident $high:ident $signs:ident;
+    ($name:ident, $word:ty, $lanes:literal, $greatest:expr, $orders:ident: $splat:ident $greater:ident $low:ident $high:ident $signs:ident;
      $($min_max:item)+) => {
         #[derive(Clone, Copy)]
         pub struct $name(pub V3);
@@ -243,7 +243,7 @@ macro_rules! avx2 {
                 let mask = self.first(words.len());
                 // SAFETY: the mask covers only words of the slice.
                 let loaded = unsafe { self.0.avx2._mm256_maskload_epi32(words.as_ptr().cast(), mask) };
-                self.0.avx2._mm256_blendv_epi8(self.splat(<$word>::MAX), loaded, mask)
+                self.0.avx2._mm256_blendv_epi8(self.splat($greatest), loaded, mask)
             }
 
             #[inline(always)]
@@ -294,7 +294,7 @@ macro_rules! avx2 {
 }
 
 avx2! {
-    Avx2Narrow, i32, 8, ORDERS_OF_8:
+    Avx2Narrow, i32, 8, i32::MAX, ORDERS_OF_8:
     _mm256_set1_epi32 _mm256_cmpgt_epi32 _mm256_unpacklo_epi32 _mm256_unpackhi_epi32 _mm256_movemask_ps;
 
     fn min(self, a: __m256i, b: __m256i) -> __m256i {
@@ -307,7 +307,7 @@ avx2! {
 }
 
 avx2! {
-    Avx2Wide, i64, 4, ORDERS_OF_4:
+    Avx2Wide, i64, 4, i64::MAX, ORDERS_OF_4:
     _mm256_set1_epi64x _mm256_cmpgt_epi64 _mm256_unpacklo_epi64 _mm256_unpackhi_epi64 _mm256_movemask_pd;
 
     fn min(self, a: __m256i, b: __m256i) -> __m256i {
@@ -317,4 +317,28 @@ avx2! {
     fn max(self, a: __m256i, b: __m256i) -> __m256i {
         self.0.avx2._mm256_blendv_epi8(b, a, self.0.avx2._mm256_cmpgt_epi64(a, b))
     }
+}
+
+// For words that are the bits of positive normal doubles. AVX2 has one instruction for the least of those.
+avx2! {
+    Avx2Doubles, i64, 4, f64::MAX.to_bits() as i64, ORDERS_OF_4:
+    _mm256_set1_epi64x _mm256_cmpgt_epi64 _mm256_unpacklo_epi64 _mm256_unpackhi_epi64 _mm256_movemask_pd;
+
+    fn min(self, a: __m256i, b: __m256i) -> __m256i {
+        cast(self.0.avx._mm256_min_pd(cast(a), cast(b)))
+    }
+
+    fn max(self, a: __m256i, b: __m256i) -> __m256i {
+        cast(self.0.avx._mm256_max_pd(cast(a), cast(b)))
+    }
+}
+
+/// Whether [`Avx2Doubles`] takes these words.
+pub fn are_doubles(simd: V3, words: &[i64]) -> bool {
+    let (least, greatest) = (f64::MIN_POSITIVE.to_bits() as i64, f64::MAX.to_bits() as i64);
+    let outside = |signs: i64, &word: &i64| signs | word.wrapping_sub(least) | greatest.wrapping_sub(word);
+    simd.vectorize(
+        #[inline(always)]
+        || words.chunks(256).all(|words| words.iter().fold(0, outside) >= 0),
+    )
 }
