@@ -77,6 +77,7 @@ impl<T: Real> Blocked<T> {
             size: size_of::<T>(),
             narrow,
             alike: sources[A] == sources[B],
+            only_tiles: kernels.readers.dots_width == 0,
             has_words: wordings.is_some(),
         };
         let strategy = Strategy::choose(nest, machine);

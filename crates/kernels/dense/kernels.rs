@@ -1,5 +1,6 @@
 //! The vector kernels for this CPU, as tables, so that the code around them is compiled once.
 
+use std::num::Wrapping;
 use std::sync::OnceLock;
 
 use half::{bf16, f16};
@@ -32,6 +33,22 @@ macro_rules! grid {
         ]
     };
 }
+
+/// Calls a function that is generic over [`Isa`] with this CPU's.
+macro_rules! for_this_cpu {
+    ($function:ident) => {
+        match tenzr_simd::arch() {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4(_) => $function::<pulp::x86::V4>(),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3(_) => $function::<pulp::x86::V3>(),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon(_) => $function::<pulp::aarch64::Neon>(),
+            _ => $function::<pulp::Scalar128b>(),
+        }
+    };
+}
+pub(crate) use for_this_cpu;
 
 /// The kernels that read operands of one type, which may be narrower than `T`.
 #[derive(Clone, Copy)]
@@ -93,26 +110,35 @@ impl<T: Real> Kernels<T> {
         }
     }
 
-    /// Tiles over words that hold several terms.
-    pub fn of_words<S: Isa, const MODE: u8>() -> Kernels<T> {
+    /// Tiles and a copy, and nothing else.
+    fn of_tiles<S: Isa, const MODE: u8>() -> Kernels<T> {
         let ragged: Grid<TileKernel<T>> = grid!(S::WIDTH, tile, T, true, MODE);
         let readers = Readers {
             copy: copy::<S, T>,
-            multiples: [|_| unreachable!("words have only tiles"); STREAMS],
-            dots: [[|_| unreachable!("words have only tiles"); WIDTH]; ROWS],
+            multiples: [|_| unreachable!("there are only tiles"); STREAMS],
+            dots: [[|_| unreachable!("there are only tiles"); WIDTH]; ROWS],
             dots_width: 0,
         };
         Kernels {
             lanes: T::lanes::<S>(),
             width: S::WIDTH,
             mode: MODE,
-            whole: grid!(S::WIDTH, tile, T, false, MODE),
+            whole: ragged,
             ragged,
             lanewise: ragged,
-            fold: |_, _| unreachable!("words have only tiles"),
+            fold: |_, _| unreachable!("there are only tiles"),
             readers,
-            words: Some(Routines::new::<S, MODE>()),
+            words: None,
             narrow: None,
+        }
+    }
+
+    /// Tiles over words that hold several terms.
+    pub fn of_words<S: Isa, const MODE: u8>() -> Kernels<T> {
+        Kernels {
+            whole: grid!(S::WIDTH, tile, T, false, MODE),
+            words: Some(Routines::new::<S, MODE>()),
+            ..Kernels::of_tiles::<S, MODE>()
         }
     }
 
@@ -134,15 +160,16 @@ pub(crate) fn kernels() -> &'static (Kernels<f32>, Kernels<f64>) {
         )
     }
     static KERNELS: OnceLock<(Kernels<f32>, Kernels<f64>)> = OnceLock::new();
-    KERNELS.get_or_init(|| match tenzr_simd::arch() {
-        #[cfg(target_arch = "x86_64")]
-        Arch::V4(_) => both::<pulp::x86::V4>(),
-        #[cfg(target_arch = "x86_64")]
-        Arch::V3(_) => both::<pulp::x86::V3>(),
-        #[cfg(target_arch = "aarch64")]
-        Arch::Neon(_) => both::<pulp::aarch64::Neon>(),
-        _ => both::<pulp::Scalar128b>(),
-    })
+    KERNELS.get_or_init(|| for_this_cpu!(both))
+}
+
+/// The kernels for integers of 32 and of 64 bits.
+pub(crate) fn wide_integer_kernels() -> &'static (Kernels<Whole>, Kernels<Wrapping<i64>>) {
+    fn both<S: Isa>() -> (Kernels<Whole>, Kernels<Wrapping<i64>>) {
+        (Kernels::of_tiles::<S, PLAIN>(), Kernels::of_tiles::<S, PLAIN>())
+    }
+    static KERNELS: OnceLock<(Kernels<Whole>, Kernels<Wrapping<i64>>)> = OnceLock::new();
+    KERNELS.get_or_init(|| for_this_cpu!(both))
 }
 
 /// Kernels whose operands hold two bfloat16 in each element, if this CPU has them.

@@ -6,7 +6,7 @@
 //!
 //! `strategy` picks a method and block sizes, `split` shares the work out, and each `worker` runs `tile`s
 //! over blocks that `packing` lays out. `small`, `streaming`, `tiny`, `words` and `complex` take the cases
-//! that tiles suit badly, and `integers` has simpler tiles of its own.
+//! that tiles suit badly, and `plain` takes the rest.
 
 #![expect(clippy::needless_range_loop, reason = "loops over registers unroll most surely when they count")]
 
@@ -15,7 +15,6 @@ mod blocked;
 mod complex;
 mod convolution;
 mod copy;
-mod integers;
 mod kernels;
 mod nest;
 mod packing;

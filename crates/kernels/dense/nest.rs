@@ -53,6 +53,11 @@ impl Nest {
         })
     }
 
+    /// How many results each element of an operand goes into.
+    pub(crate) fn uses(&self, which: usize) -> usize {
+        self.loops.iter().filter(|l| l.steps[which] == 0 && l.steps[OUT] != 0).map(|l| l.len).product()
+    }
+
     /// The loops that pass `test`, with the shortest steps in buffer `by` innermost.
     pub(crate) fn walk(&self, by: usize, test: impl Fn(&[isize; 3]) -> bool) -> Walk {
         Walk::new(self.loops.iter().copied().filter(|l| test(&l.steps)), by)

@@ -6,8 +6,7 @@ use num_complex::{Complex32, Complex64};
 
 use crate::blocked::{Blocked, Finish};
 use crate::complex::Parts;
-use crate::integers::Integers;
-use crate::kernels::kernels;
+use crate::kernels::{kernels, wide_integer_kernels};
 use crate::nest::{A, B, Nest, OUT};
 use crate::plain::Plain;
 #[cfg(target_arch = "x86_64")]
@@ -64,7 +63,8 @@ enum Engine {
     ComplexDouble(Parts<f64>),
     #[cfg(target_arch = "x86_64")]
     Tiny(Tiny),
-    Integers(Integers),
+    Integer(Blocked<Whole>),
+    Long(Blocked<Wrapping<i64>>),
     Plain(Plain),
 }
 
@@ -95,6 +95,7 @@ impl Product {
         let reach = [A, B, OUT].map(|which| nest.reach(which));
         let (steps, (single, double)) =
             (nest.loops.iter().map(|l| l.len).fold(1, usize::saturating_mul), kernels());
+        let fills_tiles = nest.uses(A).min(nest.uses(B)) >= 4;
         let engine = match elements[OUT] {
             _ if steps == 0 => Engine::Plain(Plain::new(nest)),
             #[cfg(target_arch = "x86_64")]
@@ -117,7 +118,12 @@ impl Product {
             Lane::C128 if steps > 512 => Engine::ComplexDouble(Parts::new(double, nest, Lane::F64, threads)),
             Lane::F64 => Engine::Double(Blocked::new(double, nest, operands, threads)),
             Lane::I32 if is_narrow[A] => Engine::Narrow(Words::integers(nest, operands, threads).into()),
-            Lane::I32 | Lane::I64 if let Some(tiled) = Integers::new(nest) => Engine::Integers(tiled),
+            Lane::I32 if fills_tiles => {
+                Engine::Integer(Blocked::new(&wide_integer_kernels().0, nest, operands, threads))
+            }
+            Lane::I64 if fills_tiles => {
+                Engine::Long(Blocked::new(&wide_integer_kernels().1, nest, operands, threads))
+            }
             _ => Engine::Plain(Plain::new(nest)),
         };
         Product { elements, start: nest.start, reach, engine }
@@ -219,8 +225,8 @@ impl Product {
                 (Engine::Tiny(tiny), Lane::F32) => tiny.run::<f32>(buffers, add),
                 #[cfg(target_arch = "x86_64")]
                 (Engine::Tiny(tiny), _) => tiny.run::<f64>(buffers, add),
-                (Engine::Integers(tiled), Lane::I64) => tiled.run::<Wrapping<u64>>(buffers, add),
-                (Engine::Integers(tiled), _) => tiled.run::<Wrapping<u32>>(buffers, add),
+                (Engine::Integer(blocked), _) => _ = blocked.run(buffers, add, None)?,
+                (Engine::Long(blocked), _) => _ = blocked.run(buffers, add, None)?,
                 (Engine::Plain(plain), Lane::C64) => plain.run::<Complex32>(buffers, add),
                 (Engine::Plain(plain), Lane::C128) => plain.run::<Complex64>(buffers, add),
                 // Floats come here only with nothing to sum, and their zero has the same bits.

@@ -40,6 +40,8 @@ pub(crate) struct Machine {
     pub narrow: [bool; 2],
     /// Whether both operands have one type.
     pub alike: bool,
+    /// Whether there are kernels only for `Packed` and `Direct`.
+    pub only_tiles: bool,
     /// Whether elements are words of several terms. Those are always packed, and `a` and `b` keep their places.
     pub has_words: bool,
 }
@@ -117,7 +119,9 @@ impl Strategy {
         let has_kernels = match method {
             Method::Packed => true,
             _ if machine.has_words => false,
-            Method::Direct | Method::Lanewise => machine.narrow == [false; 2],
+            Method::Direct => machine.narrow == [false; 2],
+            _ if machine.only_tiles => false,
+            Method::Lanewise => machine.narrow == [false; 2],
             Method::Dots => machine.alike,
             Method::Multiples => true,
         };
@@ -136,7 +140,11 @@ impl Strategy {
         let batch =
             Walk::new(results.0.iter().copied().filter(|l| !is_col(&l.steps) && !is_row(&l.steps)), OUT);
         let transposes = method == Method::Packed && cols.inner().steps[B] != 1;
-        let depth = nest.walk(if transposes { B } else { A }, |steps| steps[OUT] == 0);
+        let mut depth = nest.walk(if transposes { B } else { A }, |steps| steps[OUT] == 0);
+        // Packing words of a few taps at a time would go mostly to calls.
+        if machine.has_words && depth.inner().len < 8 {
+            depth.0.sort_by_key(|l| l.len);
+        }
         // Dot products can gather a few short columns of `b` first.
         let gathers =
             machine.narrow == [false; 2] && depth.0.len() == 1 && cols.len() <= 16 && batch.len() == 1;

@@ -414,22 +414,29 @@ real!(
     select_f64s
 );
 
-impl Real for Whole {
-    #[inline(always)]
-    fn splat<S: Isa>(self, simd: S) -> S::u32s {
-        simd.splat_u32s(self.0 as u32)
-    }
+macro_rules! wrapping {
+    ($ty:ty, $splat:ident, $mul:ident, $add:ident) => {
+        impl Real for Wrapping<$ty> {
+            #[inline(always)]
+            fn splat<S: Isa>(self, simd: S) -> S::u32s {
+                cast(simd.$splat(self.0))
+            }
 
-    #[inline(always)]
-    fn mul_add<S: Isa>(simd: S, a: S::u32s, b: S::u32s, c: S::u32s) -> S::u32s {
-        simd.add_u32s(simd.mul_u32s(a, b), c)
-    }
+            #[inline(always)]
+            fn mul_add<S: Isa>(simd: S, a: S::u32s, b: S::u32s, c: S::u32s) -> S::u32s {
+                Self::plus(simd, cast(simd.$mul(cast(a), cast(b))), c)
+            }
 
-    #[inline(always)]
-    fn plus<S: Isa>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s {
-        simd.add_u32s(a, b)
-    }
+            #[inline(always)]
+            fn plus<S: Isa>(simd: S, a: S::u32s, b: S::u32s) -> S::u32s {
+                cast(simd.$add(cast(a), cast(b)))
+            }
+        }
+    };
 }
+
+wrapping!(i32, splat_i32s, mul_i32s, add_i32s);
+wrapping!(i64, splat_i64s, mul_i64s, add_i64s);
 
 /// A type that operands are stored in.
 pub(crate) trait Source: Copy {

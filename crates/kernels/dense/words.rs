@@ -12,7 +12,7 @@ use crate::wording::Wording;
 use crate::{Lane, OutOfMemory};
 
 /// Packing bfloat16 in pairs pays once each element is used this often.
-const LEAST_USES: usize = 24;
+const LEAST_USES: usize = 12;
 
 pub(crate) struct Words<T: 'static> {
     /// Whether `a` and `b` have changed places.
@@ -24,13 +24,9 @@ pub(crate) struct Words<T: 'static> {
 impl Words<f32> {
     /// Plans a nest of bfloat16, if the CPU has the instruction and packing would pay.
     pub fn paired(nest: &Nest, threads: usize) -> Option<Words<f32>> {
-        let (sums, results) =
-            (nest.walk(A, |steps| steps[OUT] == 0), nest.walk(OUT, |steps| steps[OUT] != 0));
-        let &[terms] = &sums.0[..] else { return None };
-        let uses =
-            |which: usize| results.0.iter().filter(|l| l.steps[which] == 0).map(|l| l.len).product::<usize>();
+        let terms = nest.walk(A, |steps| steps[OUT] == 0).0.into_iter().max_by_key(|l| l.len)?;
         let pays = terms.len >= 16
-            && [A, B].iter().all(|&which| terms.steps[which] != 0 && uses(which) >= LEAST_USES);
+            && [A, B].iter().all(|&which| terms.steps[which] != 0 && nest.uses(which) >= LEAST_USES);
         let kernels = pair_kernels().filter(|_| pays)?;
         Some(Words::new(|_| kernels, nest, [Lane::BF16; 2], threads))
     }
@@ -57,9 +53,7 @@ impl<T: Real> Words<T> {
         let terms = longest.map_or(Loop { len: 1, steps: [0; 3] }, |i| sums.remove(i));
         let mut loops = [&[terms], &sums[..], &results.0[..]].concat();
         // Vectors run along `b`, which should have the results that are neighbours, unless those are too few.
-        let [of_a, of_b] = [B, A].map(|still| {
-            results.0.iter().filter(|l| l.steps[still] == 0).map(|l| l.len).product::<usize>().min(8)
-        });
+        let [of_a, of_b] = [B, A].map(|other| nest.uses(other).min(8));
         let swapped = of_a > of_b || (of_a == of_b && results.inner().steps[B] == 0);
         if swapped {
             loops.iter_mut().for_each(|l| l.steps.swap(A, B));

@@ -9,13 +9,16 @@ use super::producers::{LEAST_ELEMENTS, Producer};
 use super::{epilogue, views};
 use crate::Runner;
 use tenzr_eval::dense::{Plan, element, pooling};
-use tenzr_ir::{Graph, Kernel, Node, Op, Value, pick};
+use tenzr_ir::{DType, Graph, Kernel, Node, Op, Value, pick};
 
 /// Products with fewer multiplications are better unrolled, which keeps a small loop in one piece.
 const LEAST_WORK: usize = 257;
 
 /// A matrix of this size is not in a near cache, and packing it for a few rows costs more than their products.
 const STREAMED_BYTES: usize = 1 << 21;
+
+/// Instructions that multiply several integers in each word repay packing with more rows than this.
+const FEW_ROWS_OF_WORDS: usize = 4;
 
 /// Whether a node is a product that our kernels run faster than XLA.
 pub fn is_worthwhile(graph: &Graph, node: &Node) -> bool {
@@ -50,6 +53,13 @@ fn large_sides(graph: &Graph, node: &Node) -> impl Iterator<Item = usize> {
     (if size(0) > size(1) { [0, 1] } else { [1, 0] }).into_iter().filter(move |&side| is_matrix(side))
 }
 
+/// Whether a narrow operand is better widened in registers than packed.
+fn has_few_rows(graph: &Graph, node: &Node, operands: &[views::Placed; 2], side: usize) -> bool {
+    let has_words =
+        |operand: &views::Placed| matches!(graph.ty(operand.base).dtype, DType::I8 | DType::U8 | DType::I16);
+    rows(graph, node, side) <= if operands.iter().all(has_words) { FEW_ROWS_OF_WORDS } else { FEW_ROWS }
+}
+
 /// What a product reads if it computes its operand on this side. If `expanding`, only an operand that is unpacked
 /// from fewer bytes counts.
 fn computed_inputs(
@@ -59,12 +69,12 @@ fn computed_inputs(
     side: usize,
     expanding: bool,
 ) -> Option<Vec<Value>> {
-    let (placed, is_few) = (views::operands(graph, node), rows(graph, node, side) <= FEW_ROWS);
+    let placed = views::operands(graph, node);
     let is_view =
         graph.producer(placed[side].base).is_none_or(|node| !crate::fused::is_inlinable(graph, node));
     let is_narrow = |side: usize| graph.ty(placed[side].base).dtype != graph.ty(node.result()).dtype;
     // With many rows, packing widens a narrow operand by itself.
-    (!is_view || (is_few && is_narrow(side))).then_some(())?;
+    (!is_view || (is_narrow(side) && has_few_rows(graph, node, &placed, side))).then_some(())?;
     let producer = Producer::of(graph, node.inputs[side], false);
     let pays = if expanding { producer.unpacks() } else { producer.stands_alone(graph, users) };
     let other = if is_narrow(1 - side) { node.inputs[1 - side] } else { placed[1 - side].base };
@@ -157,7 +167,8 @@ fn computed(body: &Graph, stored: Option<&Stored>) -> Option<Computed> {
             let (source, sum) = (body.ty(operands[side].base).dtype, body.ty(node.result()).dtype);
             // The kernels for a few vectors want long lines, which the heads of a cache are not.
             let is_batched = matches!(&node.op, Op::Dot(dot) if !dot.batch[0].is_empty());
-            (!product.streams() || (is_batched && rows(body, node, side) > 1))
+            has_few_rows(body, node, &operands, side)
+                && (!product.streams() || (is_batched && rows(body, node, side) > 1))
                 && (source != sum || sum.is_integer() || body.ty(node.inputs[side]).bytes() >= STREAMED_BYTES)
         }
         _ => true,

@@ -6,18 +6,68 @@ use super::outline::copy_node;
 use super::product::is_worthwhile;
 use super::taps;
 use tenzr_eval::dense::sum_dtype;
-use tenzr_ir::{Binary, DType, Graph, Monoid, Node, Op, Value};
+use tenzr_ir::{Binary, DType, Graph, Monoid, Node, Op, Value, pick};
+
+/// A product that is computed in another type, and brought back through `steps`.
+fn converted(
+    graph: &mut Graph,
+    node: &Node,
+    inputs: [Value; 2],
+    sum: DType,
+    steps: &[DType],
+) -> Result<Value> {
+    let mut push = |op, inputs: &[Value]| graph.push(op, inputs, node.loc).map(|results| results[0]);
+    let convert = |dtype| Op::Convert { dtype, weak: false };
+    let wide = [push(convert(sum), &inputs[..1])?, push(convert(sum), &inputs[1..])?];
+    let product = push(node.op.clone(), &wide)?;
+    steps.iter().try_fold(product, |value, &dtype| push(convert(dtype), &[value]))
+}
 
 /// Spells out that a product of a narrow type is summed in 32 bits. The kernels widen their operands as they
 /// read them, and the rounding then fuses with what follows.
 fn widen(graph: &mut Graph, node: &Node, inputs: [Value; 2]) -> Result<Value> {
     let dtype = graph.ty(inputs[0]).dtype;
-    let mut push = |op, inputs: &[Value]| graph.push(op, inputs, node.loc).map(|results| results[0]);
-    let convert = |dtype| Op::Convert { dtype, weak: false };
-    let wide =
-        [push(convert(sum_dtype(dtype)), &inputs[..1])?, push(convert(sum_dtype(dtype)), &inputs[1..])?];
-    let product = push(node.op.clone(), &wide)?;
-    push(convert(dtype), &[product])
+    converted(graph, node, inputs, sum_dtype(dtype), &[dtype])
+}
+
+/// The bytes that a value is, or that it was widened from with no change.
+fn as_bytes(graph: &Graph, value: Value) -> Option<Value> {
+    let source = match graph.producer(value) {
+        Some(Node { op: Op::Convert { dtype: DType::I32, .. }, inputs, .. }) => inputs[0],
+        _ => value,
+    };
+    matches!(graph.ty(source).dtype, DType::I8 | DType::U8).then_some(source)
+}
+
+/// Whether a node is many small products of bytes, such as a depthwise convolution. Only floats have kernels for
+/// those, and float32 holds a sum of up to 256 such terms exactly.
+fn suits_floats(graph: &Graph, node: &Node) -> bool {
+    let (entries, terms) = match &node.op {
+        Op::Dot(dot) => {
+            let count =
+                |axes: &[usize]| pick(&graph.ty(node.inputs[0]).shape, axes).iter().product::<usize>();
+            (count(&dot.batch[0]), count(&dot.contract[0]))
+        }
+        Op::Conv(conv) => {
+            (conv.feature_groups, pick(&graph.ty(node.inputs[1]).shape, &conv.kernel[1..]).iter().product())
+        }
+        _ => return false,
+    };
+    let shape = &graph.ty(node.result()).shape;
+    let is_small = match &node.op {
+        Op::Conv(conv) => shape[conv.output[1]] < 16 * entries,
+        _ => shape.iter().product::<usize>() <= 256 * entries,
+    };
+    entries >= 4
+        && terms <= 256
+        && is_small
+        && node.inputs.iter().all(|&input| as_bytes(graph, input).is_some())
+}
+
+fn through_floats(graph: &mut Graph, node: &Node, inputs: [Value; 2]) -> Result<Value> {
+    let (dtype, bytes) =
+        (graph.ty(inputs[0]).dtype, inputs.map(|input| as_bytes(graph, input).unwrap_or(input)));
+    converted(graph, node, bytes, DType::F32, &[DType::I32, dtype][..1 + usize::from(dtype != DType::I32)])
 }
 
 /// Whether a node multiplies many small matrices by a short vector each. Their rows fill no vector, and the
@@ -48,6 +98,9 @@ fn spell_out(graph: &mut Graph, node: &Node, [matrices, vectors]: [Value; 2]) ->
 pub fn products(graph: Graph) -> Result<Graph> {
     type Rewrite = fn(&mut Graph, &Node, [Value; 2]) -> Result<Value>;
     let rewrite = |node: &Node| -> Option<Rewrite> {
+        if is_worthwhile(&graph, node) && suits_floats(&graph, node) {
+            return Some(through_floats);
+        }
         if is_worthwhile(&graph, node) && graph.ty(node.result()).dtype.bits() < 32 {
             return Some(widen);
         }

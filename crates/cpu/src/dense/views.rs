@@ -81,7 +81,7 @@ pub fn operands(graph: &Graph, node: &Node) -> [Placed; 2] {
         |broadcasts, integers| [0, 1].map(|side| operand(graph, node.inputs[side], broadcasts, integers));
     // The kernels take narrow integers only in twos.
     let both = |broadcasts| {
-        let placed = sides(broadcasts, matches!(node.op, Op::Dot(_)));
+        let placed = sides(broadcasts, true);
         let [a, b] = placed.each_ref().map(|placed| graph.ty(placed.base).dtype);
         if a.is_integer() && (a.bits() < 32) != (b.bits() < 32) { sides(broadcasts, false) } else { placed }
     };

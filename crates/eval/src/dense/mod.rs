@@ -24,7 +24,7 @@ pub fn run(op: &Op, inputs: &[Tensor], result: &Type) -> Result<Tensor> {
     if let Op::ReduceWindow { monoid, size, window } = op {
         return window::reduce(*monoid, size, window, &inputs[0], result);
     }
-    let dtype = working_dtype(op, result.dtype);
+    let dtype = working_dtype(result.dtype);
     let (a, b) = (convert(&inputs[0], dtype)?, convert(&inputs[1], dtype)?);
     let plan = recent::plan(op, [&a, &b], &result.shape)?;
     let mut outcome = Ok(());
@@ -35,8 +35,8 @@ pub fn run(op: &Op, inputs: &[Tensor], result: &Type) -> Result<Tensor> {
 }
 
 /// The dtype that the kernels take in place of this one. Wider integers agree in their low bits.
-fn working_dtype(op: &Op, dtype: DType) -> DType {
-    match if matches!(op, Op::Dot(_)) { operand_element(dtype) } else { element(dtype) } {
+fn working_dtype(dtype: DType) -> DType {
+    match operand_element(dtype) {
         Some(_) => dtype,
         None if dtype.is_float() => DType::F32,
         None => DType::I32,

@@ -11,7 +11,7 @@ pub fn element(dtype: DType) -> Option<Lane> {
     operand_element(dtype).filter(|lane| lane.size() >= 4 || !lane.is_integer())
 }
 
-/// As [`element`], and also the narrow integers, which only a `Dot` of two of them takes.
+/// As [`element`], and also the narrow integers, which only a product of two of them takes.
 pub fn operand_element(dtype: DType) -> Option<Lane> {
     match crate::elementwise::table::lane(dtype)? {
         Lane::Bool | Lane::U16 => None,

@@ -2,11 +2,10 @@
 
 use std::sync::OnceLock;
 
-use pulp::Arch;
-
 use super::guards::{peaks, scales, stand_out};
 use super::planes::{Planes, multiply};
 use super::transforms::{Lines, combine, evaluate, spread};
+use crate::kernels::for_this_cpu;
 use crate::vector::Isa;
 
 /// The channels that lie side by side at a point, which fill whole panels.
@@ -46,15 +45,7 @@ pub(super) fn routines() -> &'static Routines {
         }
     }
     static ROUTINES: OnceLock<Routines> = OnceLock::new();
-    ROUTINES.get_or_init(|| match tenzr_simd::arch() {
-        #[cfg(target_arch = "x86_64")]
-        Arch::V4(_) => of::<pulp::x86::V4>(),
-        #[cfg(target_arch = "x86_64")]
-        Arch::V3(_) => of::<pulp::x86::V3>(),
-        #[cfg(target_arch = "aarch64")]
-        Arch::Neon(_) => of::<pulp::aarch64::Neon>(),
-        _ => of::<pulp::Scalar128b>(),
-    })
+    ROUTINES.get_or_init(|| for_this_cpu!(of))
 }
 
 /// Runs a block with the instructions of `$S`, which the routine's caller vouches for, as for every address.
