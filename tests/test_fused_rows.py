@@ -74,6 +74,20 @@ def test_divisions_by_constants(dtype, rng):
     np.testing.assert_array_equal(tenzr.jit(lambda y: (y / 2, y / -0.25))(y), (y / 2, y / -0.25))
 
 
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_long_divisions_are_exact(dtype, rng):
+    info, count = np.iinfo(dtype), 50_000
+    draw = lambda: rng.integers(info.min, info.max, count, dtype) >> rng.integers(0, 64, count, dtype)
+    x, y = draw(), draw()
+    y[y == 0], x[:64] = 1, [info.max, info.min] * 32
+    # Quotients are hardest to estimate next to whole multiples.
+    x[100::2] = (x - np.fmod(x, y) - rng.integers(0, 2, count, dtype))[100::2]
+    f = lambda xp, x, y: (xp.fmod(x, y), x % y, x // y, x % 1_000_003, x // (2**61 - 1))
+    with np.errstate(over="ignore"):
+        for got, expected in zip(tenzr.jit(lambda x, y: f(tnp, x, y))(x, y), f(np, x, y), strict=True):
+            np.testing.assert_array_equal(got, expected, strict=True)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("formula", ["bij,bjk->bik", "bji,bjk->bik", "bij,bkj->bik", "bij,bjk->bki"])
 def test_batches_of_tiny_products(formula, dtype, rng):

@@ -1,5 +1,6 @@
 """The error bounds and special values of our own math functions, in fused regions and on the evaluator."""
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.special
@@ -157,6 +158,19 @@ def test_erfc_and_erf_inv(dtype, rng):
     edge = (np.abs(x) > 0.99) & (dtype == np.float32)
     assert worst_ulps(got[~edge], exact[~edge]) <= 6
     assert not edge.any() or worst_ulps(got[edge], exact[edge]) <= 70
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_lgamma_keeps_its_digits_near_its_zeros_and_has_its_poles(dtype, rng):
+    near = 2.0 ** rng.uniform(-20, -1, 60) * rng.choice([-1, 1], 60)
+    x = np.r_[1 + near, 2 + near, near, rng.uniform(0, 9, 300), 10 ** rng.uniform(-37, 35, 60)].astype(dtype)
+    with mpmath.workprec(100):
+        exact = np.array([mpmath.nstr(mpmath.loggamma(each).real, 25) for each in x.tolist()], np.longdouble)
+    assert worst_ulps(both_ways(lambda x: unary("lgamma", x), x), exact) <= 8
+    x = np.array([0, -0.0, -1, -2, -(2**23) - 1, -1e30, -np.inf, np.inf, np.nan, 1, 2], dtype)
+    np.testing.assert_array_equal(both_ways(lambda x: unary("lgamma", x), x), [np.inf] * 8 + [np.nan, 0, 0])
+    slopes = both_ways(lambda x: unary("digamma", x), x[:9])
+    np.testing.assert_array_equal(slopes, [-np.inf, np.inf, *[np.nan] * 5, np.inf, np.nan])
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

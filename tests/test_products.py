@@ -211,6 +211,34 @@ def test_kernels_convolve_with_any_attributes():
         np.testing.assert_array_equal(f(*map(tenzr.array, args)), expected)
 
 
+@pytest.mark.parametrize(
+    ("narrow", "wide"),
+    [
+        ("int8", "int32"),
+        ("int8", "int8"),
+        ("int16", "int32"),
+        ("int32", "int32"),
+        ("int8", "int64"),
+        ("bfloat16", "float32"),
+    ],
+)
+def test_kernels_convolve_other_types(narrow, wide):
+    rng, cases = np.random.default_rng(SEED + len(narrow + wide)), []
+    for f, args, expected in (random_convolution(rng, 34) for _ in range(16)):
+        widened = lambda x, w, f=f: f(x.astype(wide), w.astype(wide))
+        cases.append((widened, [x.astype(narrow) for x in args], expected.astype(int).astype(wide)))
+    run_all(cases)
+    for f, args, expected in cases[:4]:
+        np.testing.assert_array_equal(f(*map(tenzr.array, args)), expected)
+
+
+@pytest.mark.parametrize("terms", [256, 257, 300])
+def test_small_products_of_the_largest_bytes_are_exact(terms):
+    a = np.full((9, 3, terms), 255, np.uint8)
+    f = tenzr.jit(lambda a: tnp.einsum("bik,bjk->bij", a, a, preferred_element_type="int32"))
+    np.testing.assert_array_equal(f(a), np.full((9, 3, 3), 255 * 255 * terms))
+
+
 @pytest.mark.parametrize("poison", [False, True])
 def test_kernels_convolve_large_images_without_a_padded_copy(poison):
     rng = np.random.default_rng(SEED)

@@ -1,6 +1,7 @@
 //! The routines for complex numbers. Past arithmetic they compute in doubles, with the C library for all that
 //! [`ordinary`] has no formula for.
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_complex::{Complex, Complex64 as C};
 
 use crate::{Func, Routine, ordinary};
@@ -68,16 +69,42 @@ fn log1p(z: C) -> C {
 }
 
 /// As in NumPy, small whole powers are products.
+fn is_product(w: C) -> bool {
+    w.im == 0.0 && w.re.abs() < 100.0 && f64::from(w.re as i32) == w.re
+}
+
 fn pow(z: C, w: C) -> C {
     if w == C::ZERO {
         C::ONE
     } else if z == C::ZERO {
         if w.re > 0.0 { C::ZERO } else { C::new(f64::NAN, f64::NAN) }
-    } else if w.im == 0.0 && w.re.fract() == 0.0 && w.re.abs() < 100.0 {
+    } else if is_product(w) {
         let power = z.powu(w.re.abs() as u32);
         if w.re < 0.0 { divide(C::ONE, power) } else { power }
     } else {
         cpow(z, w)
+    }
+}
+
+/// Takes ordinary powers as `exp(w * log(z))`, a block at a time, and leaves the others to [`pow`].
+fn powers<Z: Pod>(inputs: &[&[u8]], out: &mut [u8], widen: impl Fn(Z) -> C, narrow: impl Fn(C) -> Z) {
+    const BLOCK: usize = 32;
+    let [log, exp] = [Func::Log, Func::Exp].map(|func| double(func).expect("it is in the table"));
+    let [bases, exponents] = [0, 1].map(|i| cast_slice::<u8, Z>(inputs[i]).chunks(BLOCK));
+    for ((out, bases), exponents) in cast_slice_mut::<u8, Z>(out).chunks_mut(BLOCK).zip(bases).zip(exponents)
+    {
+        let pairs = || bases.iter().zip(exponents).map(|(&z, &w)| (widen(z), widen(w)));
+        let [mut values, mut logs] = [[C::ZERO; BLOCK]; 2];
+        let (values, logs) = (&mut values[..out.len()], &mut logs[..out.len()]);
+        if !pairs().all(|(_, w)| is_product(w)) {
+            values.iter_mut().zip(pairs()).for_each(|(value, (z, _))| *value = z);
+            log(&[cast_slice(values)], cast_slice_mut(logs));
+            logs.iter_mut().zip(pairs()).for_each(|(log, (_, w))| *log *= w);
+            exp(&[cast_slice(logs)], cast_slice_mut(values));
+        }
+        for (i, (out, (z, w))) in out.iter_mut().zip(pairs()).enumerate() {
+            *out = narrow(if logs[i].is_finite() && !is_product(w) { values[i] } else { pow(z, w) });
+        }
     }
 }
 
@@ -99,7 +126,7 @@ macro_rules! table {
                 Func::GuardedDiv => {
                     scalar!(|z, w: Z| if z == Z::ZERO { Z::ZERO } else { narrow(divide(widen(z), widen(w))) })
                 }
-                Func::Pow => scalar!(|z, w: Z| narrow(pow(widen(z), widen(w)))),
+                Func::Pow => |inputs, out| powers(inputs, out, widen, narrow),
                 Func::Eq => scalar!(|z, w: Z| u8::from(z == w)),
                 Func::Ne => scalar!(|z, w: Z| u8::from(z != w)),
                 Func::Abs => scalar!(|z: Z| z.norm()),

@@ -35,7 +35,7 @@ formulas! {
     Exp math::exp, Expm1 math::expm1, Log math::log, Log1p math::log1p, Logistic math::logistic,
     Sin math::sin, Cos math::cos, Tan math::tan, Asin math::asin, Acos math::acos, Atan math::atan,
     Sinh math::sinh, Cosh math::cosh, Tanh math::tanh, Asinh math::asinh, Acosh math::acosh, Atanh math::atanh,
-    Erf math::erf, Erfc math::erfc, ErfInv math::erf_inv;
+    Erf math::erf, Erfc math::erfc, ErfInv math::erf_inv, Lgamma math::lgamma, Digamma math::digamma;
     Add R::add, Sub R::sub, Mul R::mul, Div R::div, Pow math::pow, Atan2 math::atan2
 }
 
@@ -134,8 +134,6 @@ macro_rules! table {
                 },
                 Func::Fma => fma::<$ty>,
                 Func::NextAfter => scalar!(|x, y: $ty| Libm::<$ty>::nextafter(x, y)),
-                Func::Lgamma => scalar!(|x: $ty| libm::lgamma(x.into()) as $ty),
-                Func::Digamma => scalar!(|x: $ty| gamma::digamma(x.into()) as $ty),
                 Func::Polygamma => scalar!(|n, x: $ty| gamma::polygamma(n.into(), x.into()) as $ty),
                 Func::Complex => scalar!(|re, im: $ty| [re, im]),
                 _ => match by_formula::<$ty>(func) {

@@ -1,6 +1,6 @@
-//! The derivatives of the logarithm of the gamma function.
+//! The higher derivatives of the logarithm of the gamma function.
 
-use std::f64::consts::PI;
+use tenzr_simd::math::digamma;
 
 /// The Bernoulli numbers of even index, from the second.
 const BERNOULLI: [f64; 8] = [
@@ -13,26 +13,6 @@ const BERNOULLI: [f64; 8] = [
     7.0 / 6.0,
     -3617.0 / 510.0,
 ];
-
-pub fn digamma(x: f64) -> f64 {
-    if x == 0.0 {
-        return -1.0 / x;
-    }
-    if x < 0.0 {
-        let offset = x - x.round();
-        return if offset == 0.0 { f64::NAN } else { digamma(1.0 - x) - PI / (PI * offset).tan() };
-    }
-    // Step up until the asymptotic series is accurate.
-    let (mut x, mut steps) = (x, 0.0);
-    while x < 10.0 {
-        steps += 1.0 / x;
-        x += 1.0;
-    }
-    let z = 1.0 / (x * x);
-    let series =
-        (1..=BERNOULLI.len()).rev().fold(0.0, |sum, k| (sum + BERNOULLI[k - 1] / (2 * k) as f64) * z);
-    x.ln() - 0.5 / x - series - steps
-}
 
 /// Hurwitz's zeta function times `q^s`, for a positive `q`, by the Euler-Maclaurin formula.
 fn scaled_zeta(s: f64, q: f64) -> f64 {

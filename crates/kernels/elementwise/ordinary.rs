@@ -28,13 +28,15 @@ pub fn apply<T: Pod + Into<f64>>(
                     let result = formula(z.re.into(), z.im.into());
                     (re[i], im[i], is_right[i]) = (result.0, result.1, result.2.into());
                 }
-                for (i, (z, out)) in input.iter().zip(out).enumerate() {
-                    let is_right = is_right[i] != 0;
-                    *out = narrow(if is_right {
-                        C::new(re[i], im[i])
-                    } else {
-                        exact(C::new(z.re.into(), z.im.into()))
-                    });
+                for (out, (&re, &im)) in out.iter_mut().zip(re.iter().zip(&im)) {
+                    *out = narrow(C::new(re, im));
+                }
+                if is_right[..input.len()].iter().fold(1, |all, is_right| all & is_right) == 0 {
+                    for ((z, out), _) in
+                        input.iter().zip(out).zip(is_right).filter(|(_, is_right)| *is_right == 0)
+                    {
+                        *out = narrow(exact(C::new(z.re.into(), z.im.into())));
+                    }
                 }
             }
         },

@@ -20,16 +20,20 @@ const STREAMED_BYTES: usize = 1 << 21;
 /// Instructions that multiply several integers in each word repay packing with more rows than this.
 const FEW_ROWS_OF_WORDS: usize = 4;
 
+/// How many terms each result of a product sums; none if the node is no product.
+pub fn terms(graph: &Graph, node: &Node) -> usize {
+    let shape = |side: usize| &graph.ty(node.inputs[side]).shape;
+    match &node.op {
+        Op::Dot(dot) => pick(shape(0), &dot.contract[0]).iter().product(),
+        Op::Conv(conv) => pick(shape(1), &conv.kernel[1..]).iter().product(),
+        _ => 0,
+    }
+}
+
 /// Whether a node is a product that our kernels run faster than XLA.
 pub fn is_worthwhile(graph: &Graph, node: &Node) -> bool {
-    let shape = |side: usize| &graph.ty(node.inputs[side]).shape;
-    let terms = match &node.op {
-        Op::Dot(dot) => pick(shape(0), &dot.contract[0]),
-        Op::Conv(conv) => pick(shape(1), &conv.kernel[1..]),
-        _ => return false,
-    };
-    let result = graph.ty(node.result());
-    result.size().saturating_mul(terms.iter().product()) >= LEAST_WORK
+    let terms = terms(graph, node);
+    terms > 0 && graph.ty(node.result()).size().saturating_mul(terms) >= LEAST_WORK
 }
 
 /// The plan of a `ReduceWindow` that our kernel runs faster than XLA.
@@ -165,9 +169,12 @@ fn computed(body: &Graph, stored: Option<&Stored>) -> Option<Computed> {
     let gains = |&side: &usize| match stored.map(|stored| &stored.plan) {
         Some(Plan::Dot(product)) => {
             let (source, sum) = (body.ty(operands[side].base).dtype, body.ty(node.result()).dtype);
+            // With fewer terms, adding up the lanes of each result takes longer than the packing that it saves.
+            let is_long = terms(body, node) >= rows(body, node, side).saturating_add(4).saturating_mul(4);
             // The kernels for a few vectors want long lines, which the heads of a cache are not.
             let is_batched = matches!(&node.op, Op::Dot(dot) if !dot.batch[0].is_empty());
             has_few_rows(body, node, &operands, side)
+                && is_long
                 && (!product.streams() || (is_batched && rows(body, node, side) > 1))
                 && (source != sum || sum.is_integer() || body.ty(node.inputs[side]).bytes() >= STREAMED_BYTES)
         }

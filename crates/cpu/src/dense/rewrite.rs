@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::outline::copy_node;
-use super::product::is_worthwhile;
+use super::product::{is_worthwhile, terms};
 use super::taps;
 use tenzr_eval::dense::sum_dtype;
-use tenzr_ir::{Binary, DType, Graph, Monoid, Node, Op, Value, pick};
+use tenzr_ir::{Binary, DType, Graph, Monoid, Node, Op, Value};
 
 /// A product that is computed in another type, and brought back through `steps`.
 fn converted(
@@ -42,25 +42,18 @@ fn as_bytes(graph: &Graph, value: Value) -> Option<Value> {
 /// Whether a node is many small products of bytes, such as a depthwise convolution. Only floats have kernels for
 /// those, and float32 holds a sum of up to 256 such terms exactly.
 fn suits_floats(graph: &Graph, node: &Node) -> bool {
-    let (entries, terms) = match &node.op {
+    let result = graph.ty(node.result());
+    let (entries, is_small) = match &node.op {
         Op::Dot(dot) => {
-            let count =
-                |axes: &[usize]| pick(&graph.ty(node.inputs[0]).shape, axes).iter().product::<usize>();
-            (count(&dot.batch[0]), count(&dot.contract[0]))
+            let entries = result.shape[..dot.batch[0].len()].iter().product();
+            (entries, result.size() <= 256 * entries)
         }
-        Op::Conv(conv) => {
-            (conv.feature_groups, pick(&graph.ty(node.inputs[1]).shape, &conv.kernel[1..]).iter().product())
-        }
+        Op::Conv(conv) => (conv.feature_groups, result.shape[conv.output[1]] < 16 * conv.feature_groups),
         _ => return false,
     };
-    let shape = &graph.ty(node.result()).shape;
-    let is_small = match &node.op {
-        Op::Conv(conv) => shape[conv.output[1]] < 16 * entries,
-        _ => shape.iter().product::<usize>() <= 256 * entries,
-    };
     entries >= 4
-        && terms <= 256
         && is_small
+        && terms(graph, node) <= 256
         && node.inputs.iter().all(|&input| as_bytes(graph, input).is_some())
 }
 

@@ -122,6 +122,7 @@ impl Builder {
             Func::Add => self.op(op::INT_ADD, &[x, y]),
             Func::Sub => self.op(op::INT_SUB, &[x, y]),
             Func::Mul => self.op(op::INT_MUL, &[x, y]),
+            Func::Div | Func::Rem if lane.size() == 8 && !self.avx2 => self.divide_long(func, x, y, lane),
             Func::Div | Func::Rem => self.divide(func, x, y, lane),
             Func::Max => self.op(by_sign(op::SIGNED_MAX, op::UNSIGNED_MAX), &[x, y]),
             Func::Min => self.op(by_sign(op::SIGNED_MIN, op::UNSIGNED_MIN), &[x, y]),
@@ -134,6 +135,50 @@ impl Builder {
             _ => return self.comparison(by_sign(op::SIGNED_COMPARE, op::UNSIGNED_COMPARE), func, x, y),
         };
         Some(self.decode(wide, lane))
+    }
+
+    /// Divides 64-bit integers by two estimates in doubles, each a little too small, and a last step of one. The first
+    /// leaves under 2^15 times the divisor, which must be below 2^61. Larger ones take the slice routine.
+    fn divide_long(&mut self, func: Func, x: Value, y: Value, lane: Lane) -> Value {
+        let [mut rest, divisor] =
+            [x, y].map(|n| if lane.is_signed() { self.op(op::INT_ABS, &[n]) } else { n });
+        let (almost, size) =
+            (self.float(true, 1.0 - 2f64.powi(-50)), self.convert(divisor, Lane::U64, Lane::F64));
+        let inverse = self.op(op::DIV, &[almost, size]);
+        let [first, second] = [(); 2].map(|()| {
+            let size = self.convert(rest, Lane::U64, Lane::F64);
+            let ratio = self.op(op::MUL, &[size, inverse]);
+            let estimate = self.map(Form::Vector(op::F64_TO_U64, None), &[ratio]);
+            let product = self.op(op::INT_MUL, &[estimate, divisor]);
+            rest = self.op(op::INT_SUB, &[rest, product]);
+            estimate
+        });
+        let (mut result, signs) = if func == Func::Rem {
+            let less = self.op(op::INT_SUB, &[rest, divisor]);
+            (self.op(op::UNSIGNED_MIN, &[rest, less]), x)
+        } else {
+            let (sum, fits) = (
+                self.op(op::INT_ADD, &[first, second]),
+                self.compare(op::UNSIGNED_COMPARE, divisor, rest, op::AT_MOST),
+            );
+            let more = self.op_bits(op::INT_ADD, sum, 1);
+            (self.blend(fits, more, sum), self.op(op::XOR, &[x, y]))
+        };
+        if lane.is_signed() {
+            let signs = self.op_bits(op::SHIFT_RIGHT_SIGNED, signs, 63);
+            let flipped = self.op(op::XOR, &[result, signs]);
+            result = self.op(op::INT_SUB, &[flipped, signs]);
+        }
+        if self.bits(y).is_some_and(|bits| (1..1 << 61).contains(&bits)) {
+            return result;
+        }
+        if func == Func::Div {
+            let (divides, ones) = (self.test(y, u64::MAX), self.splat(true, u64::MAX));
+            result = self.blend(divides, result, ones);
+        }
+        let large = self.test(divisor, u64::MAX << 61);
+        let exact = self.call(func, &[x, y], [lane, lane], Some(large));
+        self.blend(large, exact, result)
     }
 
     /// Divides integers as floats, which is exact below `2^23`, or as doubles below `2^52`. Larger ones take the slice

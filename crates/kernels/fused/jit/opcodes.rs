@@ -102,6 +102,7 @@ pub const I64_TO_F64: Opcode = w1(PF3, 1, 0xe6);
 pub const U64_TO_F64: Opcode = w1(PF3, 1, 0x7a);
 /// Toward zero, and to the integer of the same width.
 pub const FLOAT_TO_SIGNED: Forms = [w0(PF3, 1, 0x5b), w1(P66, 1, 0x7a)];
+pub const F64_TO_U64: Opcode = w1(P66, 1, 0x78);
 pub const F32_TO_F64: Opcode = w0(NONE, 1, 0x5a);
 pub const F64_TO_F32: Opcode = w1(P66, 1, 0x5a);
 pub const F16_TO_F32: Opcode = w0(P66, 2, 0x13);

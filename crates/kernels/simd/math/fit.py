@@ -60,6 +60,12 @@ def erfc_scaled(t: Any) -> Any:
     return mp.erfc(a) * mp.exp(a * a) * (a + 2)
 
 
+def stirling_rest(r: Any) -> Any:
+    """Returns z times what Stirling's formula lacks of lgamma(z), where z is 1 / r."""
+    z = 1 / r
+    return z * (mp.loggamma(z) - (z - 0.5) * mp.log(z) + z - mp.log(2 * mp.pi) / 2)
+
+
 def relative(f: Function, low: float, high: float, tolerance: float) -> Problem:
     """Returns the problem of fitting `f` itself."""
     return f, lambda x: 1 / f(x), low, high, tolerance
@@ -90,6 +96,16 @@ def problems(double: bool) -> dict[str, Problem]:
             0,
             5 if double else 3,
             0.6,
+        ),
+        "LGAMMA_NEAR": relative(lambda t: mp.loggamma(2 + t) / t, -0.5, 0.5, 0.5),
+        "LGAMMA_FAR": (of_root(stirling_rest), mp.sqrt, 0, 1 / 3.5**2, 0.3),
+        "DIGAMMA_NEAR": (lambda t: mp.digamma(2 + t), lambda t: 1, -0.5, 0.5, 0.3),
+        "DIGAMMA_FAR": (
+            of_root(lambda r: (mp.digamma(1 / r) + mp.log(r) + r / 2) / r**2),
+            abs,
+            0,
+            1 / 3.5**2,
+            0.3,
         ),
         "ERFC": relative(erfc_scaled, -0.5, 0.432 if double else 0.336, 0.8),
         "ERF_INV_NEAR": relative(lambda u: erf_inv_ratio(u + 3.125), -3.125, 3.125, 0.8),

@@ -6,11 +6,13 @@
 mod circular;
 mod coefficients;
 mod exponential;
+mod gamma;
 mod gaussian;
 mod real;
 
 pub use circular::{acos, asin, atan, atan2, cos, is_far_angle, sin, tan};
 pub use exponential::{acosh, asinh, atanh, cbrt, cosh, exp, expm1, log, log1p, logistic, pow, sinh, tanh};
+pub use gamma::{digamma, lgamma};
 pub use gaussian::{erf, erf_inv, erf_inv_near, erfc};
 pub use real::Real;
 
