@@ -99,6 +99,11 @@ impl Traversal {
         self.axes[0].1
     }
 
+    /// That distance, if the whole walk is one run.
+    pub fn line(&self) -> Option<isize> {
+        (self.axes.len() == 1).then(|| self.spacing())
+    }
+
     /// The length of a run and the distance between runs, if that describes the whole walk.
     pub fn plane(&self) -> Option<(usize, isize)> {
         let [(run, _), (_, stride)] = self.axes[..] else { return None };

@@ -1,7 +1,6 @@
 //! The routines for f32 and f64.
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use libm::Libm;
 use tenzr_simd::math::{self, Real};
 use tenzr_simd::vectorized;
 
@@ -133,7 +132,18 @@ macro_rules! table {
                     unsettled.for_each(|(rest, (x, y))| *rest = x % y);
                 },
                 Func::Fma => fma::<$ty>,
-                Func::NextAfter => scalar!(|x, y: $ty| Libm::<$ty>::nextafter(x, y)),
+                Func::NextAfter => simd!(|x, y: $ty| {
+                    let step = if (x < y) == (x > 0.0) { 1 } else { !0 };
+                    let next = $ty::from_bits(x.to_bits().wrapping_add(step));
+                    let next = if x == 0.0 { $ty::from_bits(1).copysign(y) } else { next };
+                    if x.is_nan() | y.is_nan() {
+                        x + y
+                    } else if x == y {
+                        y
+                    } else {
+                        next
+                    }
+                }),
                 Func::Polygamma => scalar!(|n, x: $ty| gamma::polygamma(n.into(), x.into()) as $ty),
                 Func::Complex => scalar!(|re, im: $ty| [re, im]),
                 _ => match by_formula::<$ty>(func) {

@@ -10,7 +10,7 @@ macro_rules! tables {
                 Func::Neg => simd!(|x: $u| x.wrapping_neg()),
                 Func::Not => simd!(|x: $u| !x),
                 Func::Popcount => simd!(|x: $u| x.count_ones() as $u),
-                Func::Clz => scalar!(|x: $u| x.leading_zeros() as $u),
+                Func::Clz => simd!(|x: $u| x.leading_zeros() as $u),
                 Func::Add => simd!(|x, y: $u| x.wrapping_add(y)),
                 Func::Sub => simd!(|x, y: $u| x.wrapping_sub(y)),
                 Func::Mul => simd!(|x, y: $u| x.wrapping_mul(y)),

@@ -51,8 +51,8 @@ pub fn cost(func: Func) -> usize {
         Exp | Expm1 | Log | Logistic | Tanh | Sin | Cos | Atan | Asin | Acos | Cosh => 18,
         Log1p | Tan | Sinh | Atanh | Erf | Erfc | Atan2 => 30,
         Pow | ErfInv | Cbrt | Asinh | Acosh => 50,
-        Lgamma | Digamma => 90,
-        NextAfter | Polygamma => 400,
+        Lgamma | Digamma | NextAfter => 90,
+        Polygamma => 400,
         _ => 1,
     }
 }

@@ -17,6 +17,9 @@ const LEAST_WORK: usize = 257;
 /// A matrix of this size is not in a near cache, and packing it for a few rows costs more than their products.
 const STREAMED_BYTES: usize = 1 << 21;
 
+/// A shorter sum fuses better with the producer of its operand than that does with a product.
+const LEAST_TERMS: usize = 8;
+
 /// Instructions that multiply several integers in each word repay packing with more rows than this.
 const FEW_ROWS_OF_WORDS: usize = 4;
 
@@ -78,6 +81,7 @@ fn computed_inputs(
         graph.producer(placed[side].base).is_none_or(|node| !crate::fused::is_inlinable(graph, node));
     let is_narrow = |side: usize| graph.ty(placed[side].base).dtype != graph.ty(node.result()).dtype;
     // With many rows, packing widens a narrow operand by itself.
+    (terms(graph, node) >= LEAST_TERMS).then_some(())?;
     (!is_view || (is_narrow(side) && has_few_rows(graph, node, &placed, side))).then_some(())?;
     let producer = Producer::of(graph, node.inputs[side], false);
     let pays = if expanding { producer.unpacks() } else { producer.stands_alone(graph, users) };

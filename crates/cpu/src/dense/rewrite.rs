@@ -117,5 +117,6 @@ pub fn products(graph: Graph) -> Result<Graph> {
         }
     }
     result.outputs = graph.outputs.iter().map(|v| names[v.index()]).collect();
-    Ok(result)
+    // A product that has changed its type may suit another rewrite now.
+    products(result)
 }

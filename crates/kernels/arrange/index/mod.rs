@@ -23,6 +23,9 @@ use crate::sort::extremes;
 /// Indices become positions this many at a time.
 const CHUNK: usize = 512;
 
+/// So few indices do not repay a batch of their own.
+const FEW: usize = 32;
+
 /// Runs of one repeated index that are no longer than this cost more to loop over than to fill.
 const SHORT: usize = 8;
 
@@ -233,6 +236,22 @@ impl<'a> Addresses<'a> {
 
     /// Visits a block of outer positions and indices. For each outer position the indices come in order.
     fn visit(&self, outer: Range<usize>, indices: Range<usize>, clamp: bool, each: &mut dyn FnMut(Batch)) {
+        if let (Some(spacing), None) = (self.outer.line(), &self.scattered)
+            && indices.len() == self.count
+            && (1..=FEW).contains(&self.count)
+            && outer.len() >= FEW
+        {
+            // A batch takes the few indices of several outer positions, which lie alike from each first one.
+            let (mut positions, rows) = ([0; CHUNK], (CHUNK / self.count).min(outer.len()));
+            self.locate(0, clamp, &mut positions[..self.count]);
+            (self.count..rows * self.count).for_each(|i| positions[i] = positions[i - self.count] + spacing);
+            for o in outer.clone().step_by(rows) {
+                let (positions, first) =
+                    (&positions[..rows.min(outer.end - o) * self.count], o * self.count * self.inner);
+                each(Batch { base: o as isize * spacing, positions, run: self.inner, first });
+            }
+            return;
+        }
         let mut buffer = SmallVec::<[isize; 32]>::from_elem(0, CHUNK.min(indices.len()));
         let band = (CHUNK * 16 / (indices.len() * self.inner).max(1)).max(8);
         for first_outer in outer.clone().step_by(band) {
