@@ -37,6 +37,7 @@ def test_slopes_far_out(wrap):
         return float(wrap(f)(tnp.asarray(x, dtype)))
 
     close = lambda x, rel=1e-5: pytest.approx(x, rel=rel, abs=0)
+    assert slope(special.i0, 91) == close(1.3816166e38)
     assert slope(tnp.arcsinh, 2e19) == close(5e-20)
     assert slope(tnp.arcsinh, 256, "float16") == close(1 / 256, 1e-3)
     assert slope(lambda x: tnp.arctan2(x, 1e-25), 1e-25) == close(5e24)

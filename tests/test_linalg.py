@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.linalg
 
 import tenzr
@@ -282,3 +283,12 @@ def test_frequencies(n):
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call(tnp.ones((2, 3)))
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(1 << 21, "complex128"), (2051 * 2053, "complex64")])
+def test_a_long_fourier_transform_takes_two_passes(length, dtype, rng):
+    x = rng.standard_normal(2 * length, np.finfo(dtype).dtype).view(dtype)
+    ours, expected = tnp.fft.fft(x), scipy.fft.fft(x.astype(complex))
+    bound = 30 * np.finfo(dtype).eps
+    assert abs(np.asarray(ours) - expected).max() < bound * np.sqrt(length)
+    assert abs(np.asarray(tnp.fft.ifft(ours)) - x).max() < 2 * bound

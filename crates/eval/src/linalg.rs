@@ -6,7 +6,6 @@ use tenzr_arrange::split;
 use tenzr_linalg::{Routine, Task, Transform};
 use tenzr_simd::pool::{self, Disjoint};
 
-use super::order::{from_last, to_last};
 use super::{build, dense_as};
 use tenzr_ir::{DType, Fft, Linalg, Tensor, Type};
 
@@ -93,21 +92,19 @@ pub fn fft(kind: Fft, lengths: &[usize], x: &Tensor, result: &Type, out: &mut [u
         real: matches!(kind, Fft::RealForward | Fft::RealInverse),
         double: x.dtype().real() == DType::F64,
     };
-    let transformed = |transform, x: &Tensor, ty: Type| -> Result<Tensor> {
-        Ok(build(&[ty], |out| along_rows(transform, x, out[0]))?.swap_remove(0))
-    };
-    let rank = x.shape().len();
-    let other_axes = |x: Tensor| {
-        (rank - lengths.len()..rank - 1).try_fold(x, |x, axis| -> Result<Tensor> {
-            let rows = to_last(&x, axis);
-            let transform = Transform { len: x.shape()[axis], real: false, ..last };
-            Ok(from_last(&transformed(transform, &rows, rows.ty())?, axis))
-        })
+    let other_axes = |shape: &[usize], data: &mut [u8]| {
+        for axis in shape.len() - lengths.len()..shape.len() - 1 {
+            Transform { len: shape[axis], real: false, ..last }
+                .down_columns(data, shape[axis + 1..].iter().product());
+        }
     };
     // The axis of a real signal goes first on the way in, and last on the way back.
-    if lengths.len() == 1 || last.inverse {
-        return along_rows(last, &other_axes(x.clone())?, out);
+    if kind == Fft::RealInverse && lengths.len() > 1 {
+        let spectra = Tensor::build(x.dtype(), x.shape(), |data| {
+            x.copy_to(data);
+            other_axes(x.shape(), data);
+        })?;
+        return along_rows(last, &spectra, out);
     }
-    other_axes(transformed(last, x, result.clone())?)?.copy_to(out);
-    Ok(())
+    along_rows(last, x, out).map(|()| other_axes(&result.shape, out))
 }

@@ -16,7 +16,7 @@ pub mod split;
 pub mod threefry;
 
 pub use argmax::arg_extreme;
-pub use copy::{copy, copy_into};
+pub use copy::{copy, copy_into, transpose_block};
 pub use cumulative::cumulate;
 pub use index::{Addresses, Indices, LongSums, Updates, gather, index_range, scatter};
 pub use key::Keys;

@@ -41,7 +41,7 @@ impl Transform {
         })
     }
 
-    fn build<T: FftNum + Pod>(self) -> Fourier {
+    fn build<T: FftNum + Pod + Into<f64>>(self) -> Fourier {
         let (len, half) = (self.len, self.len / 2 + 1);
         let count = T::from_usize(len).expect("a length converts to a float");
         let scale = move |row: &mut [T]| {
@@ -54,6 +54,7 @@ impl Transform {
             )
         };
         match (self.real, self.inverse) {
+            (false, _) if let Some(plan) = self.in_two_passes::<T>() => plan,
             (false, inverse) => {
                 let direction = if inverse { FftDirection::Inverse } else { FftDirection::Forward };
                 let fft = FftPlanner::<T>::new().plan_fft(len, direction);
@@ -71,7 +72,9 @@ impl Transform {
                     })
                 })
             }
-            (true, false) if len % 2 == 0 => even_real::<T>(len),
+            (true, false) if len % 2 == 0 => {
+                even_real::<T>(len, Transform { len: len / 2, real: false, ..self }.plan())
+            }
             (true, false) => {
                 let fft = RealFftPlanner::<T>::new().plan_fft_forward(len);
                 Arc::new(move |input, out| {
@@ -114,9 +117,8 @@ fn with_scratch<T: Pod>(len: usize, work: impl FnOnce(&mut [Complex<T>])) {
 
 /// The forward transform of real rows of an even length. Each is read as complex numbers, whose spectrum holds
 /// those of the even and the odd elements. realfft does the same, but separates them with scalar code.
-fn even_real<T: FftNum + Pod>(len: usize) -> Fourier {
+fn even_real<T: FftNum + Pod>(len: usize, halved: Fourier) -> Fourier {
     let (half, number) = (len / 2, |x: f64| T::from_f64(x).expect("a float converts to a float"));
-    let fft = FftPlanner::<T>::new().plan_fft_forward(half);
     let twiddle = |k: usize| {
         let (sin, cos) = (std::f64::consts::PI * k as f64 / half as f64).sin_cos();
         // The cosine of a rounded right angle is not quite zero.
@@ -127,11 +129,10 @@ fn even_real<T: FftNum + Pod>(len: usize) -> Fourier {
     Arc::new(move |input, out| {
         let (input, out) = (cast_slice::<u8, Complex<T>>(input), cast_slice_mut::<u8, Complex<T>>(out));
         let rows = (1024 / half).min(input.len() / half).max(1);
-        with_scratch(rows * half + fft.get_immutable_scratch_len(), |space| {
-            let (mixed, scratch) = space.split_at_mut(rows * half);
+        with_scratch(rows * half, |mixed| {
             for (input, out) in input.chunks(rows * half).zip(out.chunks_mut(rows * (half + 1))) {
                 let mixed = &mut mixed[..input.len()];
-                fft.process_immutable_with_scratch(input, mixed, scratch);
+                halved(cast_slice(input), cast_slice_mut(mixed));
                 vectorized(
                     #[inline(always)]
                     || {

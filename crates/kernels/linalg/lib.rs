@@ -1,5 +1,6 @@
 //! Matrix decompositions and Fourier transforms. Callers share out batches, and lend threads for large matrices.
 
+mod columns;
 mod complex;
 mod condensed;
 mod eigen;

@@ -10,12 +10,16 @@ use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
 use faer::linalg::triangular_solve as triangular;
 use faer::{Mat, MatMut, MatRef, Par, Side, Spec};
 use num_complex::{Complex64, ComplexFloat};
+use tenzr_simd::interrupt;
 
 use crate::householder::{self, Number};
 use crate::panels::{self, Share};
 use crate::schur::Schur;
 use crate::small::{self, Entry, real};
 use crate::{condensed, eigen, general, singular};
+
+/// The rows that change their order in memory at a time. They stay in cache, and a run can stop between two bands.
+const BAND: usize = 64;
 
 /// Matrices with no side longer than this skip faer.
 const SMALL: usize = 24;
@@ -179,7 +183,21 @@ fn balanced<T: Number>(a: &[T], m: usize, lower: bool) -> Option<(Mat<T>, f64)> 
         x if lower && x.l1_norm() / scale < eigen::NEGLIGIBLE => real(0.0),
         x => x * real::<T>(1.0 / scale),
     };
-    Some((Mat::from_fn(m, n, entry), scale))
+    let mut matrix = Mat::zeros(m, n);
+    for first in (0..m).step_by(BAND) {
+        interrupt::poll();
+        (0..n).for_each(|j| (first..m.min(first + BAND)).for_each(|i| matrix[(i, j)] = entry(i, j)));
+    }
+    Some((matrix, scale))
+}
+
+/// Copies a matrix to row-major order.
+fn store<T: Number>(matrix: MatRef<'_, T>, out: &mut [T]) {
+    for (band, out) in out.chunks_mut(BAND * matrix.ncols()).enumerate() {
+        interrupt::poll();
+        let rows = out.len() / matrix.ncols();
+        view_mut(out, rows).copy_from(matrix.subrows(band * BAND, rows));
+    }
 }
 
 fn cholesky<T: Number>(a: &[T], n: usize, l: &mut [T], share: Share) -> bool {
@@ -220,7 +238,7 @@ fn qr<T: Number>(a: &[T], m: usize, full: bool, q: &mut [T], r: &mut [T], share:
     let (mut packed, scale) = balanced(a, m, false)?;
     let (n, taus) = (packed.ncols(), householder::qr(packed.as_mut(), share));
     let columns = if full { m } else { taus.len() };
-    view_mut(q, m).copy_from(householder::product(packed.as_ref(), &taus, columns, share));
+    store(householder::product(packed.as_ref(), &taus, columns, share).as_ref(), q);
     r.fill(real(0.0));
     (0..taus.len()).for_each(|i| (i..n).for_each(|j| r[i * n + j] = packed[(i, j)] * real::<T>(scale)));
     Some(())
@@ -284,7 +302,7 @@ fn svd<T: Number>(
 ) -> Option<()> {
     let (n, k) = (a.len() / m, s.len());
     let [left, right] = triplets(a, m, s, if full { m.max(n) } else { k }, share)?;
-    view_mut(u, m).copy_from(&left);
+    store(left.as_ref(), u);
     view_mut(vh, right.ncols()).copy_from(right.adjoint());
     Some(())
 }

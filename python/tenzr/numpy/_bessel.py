@@ -19,16 +19,17 @@ def _series(order: int, x: Array, scaled: bool) -> Array:
     series: Any = 1
     for k in range(terms, 0, -1):
         series = 1 + series * quarter_square * (1 / (k * (k + order)))
-    tail: Any = 1
+    # The tail is kept 1024 times too large, so that its cotangent does not overflow before the slope does.
+    tail: Any = 1024
     for k in range(tail_terms, 0, -1):
-        tail = 1 + tail * inverse * (((2 * k - 1) ** 2 - 4 * order) / (8 * k))
+        tail = 1024 + tail * inverse * (((2 * k - 1) ** 2 - 4 * order) / (8 * k))
     tail = tail / core.sqrt(large) / math.sqrt(2 * math.pi)
     if order:
         series, tail = series * small / 2, tail * core.sign(x)
     if scaled:
-        return core.where(is_small, series * core.exp(-abs(small)), tail)
+        return core.where(is_small, series * core.exp(-abs(small)), tail / 1024)
     # In two halves, since `exp` alone would overflow before the result does.
-    half = core.exp(large / 2)
+    half = core.exp(large / 2) / 32
     return core.where(is_small, series, core.where(core.isinf(x), x if order else large, half * tail * half))
 
 

@@ -124,11 +124,22 @@ pub(crate) const BAND: usize = 256;
 
 /// Writes the columns of a small matrix whose rows have `len` elements as the rows of `out`, on this thread.
 pub(crate) fn transpose<T: bytemuck::Pod>(matrix: &[T], len: usize, out: &mut [T]) {
-    let (count, width) = (matrix.len() / len, size_of::<T>());
-    assert!(out.len() == matrix.len() && count * len == matrix.len());
-    let rows = Axis { len, from: width as isize, to: (count * width) as isize };
-    let columns = Axis { len: count, from: (len * width) as isize, to: width as isize };
-    Tile { from: matrix.as_ptr().cast(), to: out.as_mut_ptr().cast(), width, rows, columns }.copy();
+    let rows = matrix.len() / len;
+    assert!(rows * len == matrix.len() && matrix.len() == out.len());
+    // SAFETY: both hold that many elements, and `out` is borrowed whole.
+    unsafe { transpose_block(matrix.as_ptr(), out.as_mut_ptr(), [rows, len], [len, rows]) }
+}
+
+/// Writes the columns of a matrix of `[rows, len]` elements as rows, on this thread. `pitches` are the elements from one
+/// row to the next in the source and in the destination.
+///
+/// # Safety
+/// Both matrices must lie in their buffers, and nothing else may use the second.
+pub unsafe fn transpose_block<T>(from: *const T, to: *mut T, [rows, len]: [usize; 2], pitches: [usize; 2]) {
+    let (width, [down, across]) = (size_of::<T>(), pitches.map(|pitch| (pitch * size_of::<T>()) as isize));
+    let (columns, rows) =
+        (Axis { len: rows, from: down, to: width as isize }, Axis { len, from: width as isize, to: across });
+    Tile { from: from.cast(), to: to.cast(), width, rows, columns }.copy();
 }
 
 /// The axes that are longer than 1, merged where possible, with the destination's innermost first.
