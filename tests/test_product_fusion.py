@@ -194,6 +194,17 @@ def test_random_contractions_of_random_views_are_exact(seed):
     )
 
 
+@pytest.mark.parametrize("name", ["in_bfloat16", "float32"])
+def test_a_computed_bfloat16_operand_meets_bfloat16_rows(name):
+    (make, expand), rng = FORMATS[name], np.random.default_rng(4)
+    args, narrow = make(rng, 331, 576), lambda x: x.astype(ml_dtypes.bfloat16)
+    w = narrow(expand(np, *args)).T
+    x = narrow(rng.normal(size=(45, len(w))))
+    f = tenzr.jit(lambda x, *args: tnp.matmul(x, narrow(expand(tnp, *args)).T, preferred_element_type=F32))
+    assert_product(f(x, *args), x, w)
+    assert f.lower(x, *args).compile().memory["temporaries"] < w.size
+
+
 def test_infinities_and_nans_reach_only_their_own_results():
     rng = np.random.default_rng(0)
     q, x = bytes_of(rng, (203, 301), np.int8) | 1, rng.normal(size=(3, 301)).astype(F32)

@@ -12,7 +12,7 @@ use tenzr_simd::pool::{self, Disjoint};
 use crate::fft::{Fourier, Transform};
 
 /// The least columns that are taken together, and about how many elements short ones should come to.
-const WIDTH: usize = 16;
+const WIDTH: usize = 8;
 const BAND: usize = 1 << 10;
 
 /// About how many elements a task transforms.
@@ -27,6 +27,12 @@ struct Band {
     first: usize,
     width: usize,
     pitch: usize,
+}
+
+/// The first rows and the lengths of the parts in which a band is copied. Far-apart rows crowd one another from the cache.
+fn stretches(len: usize) -> impl Iterator<Item = (usize, usize)> {
+    let most = if len <= 64 { len } else { 8 };
+    (0..len).step_by(most).map(move |first| (first, most.min(len - first)))
 }
 
 /// Transforms each column of the matrices `[count, len, pitch]` at `from`, and hands each band's spectra over as rows.
@@ -53,8 +59,17 @@ unsafe fn each_band<E: Pod + Sync>(
             let room = &mut cast_slice_mut::<u8, E>(scratch.bytes())[..2 * len * band.width];
             let (rows, spectra) = room.split_at_mut(len * band.width);
             let start = std::ptr::with_exposed_provenance::<E>(from).wrapping_add(band.first);
-            // SAFETY: the band lies in the matrices, and `rows` has room for it.
-            unsafe { transpose_block(start, rows.as_mut_ptr(), [len, band.width], [pitch, len]) };
+            for (i, count) in stretches(len) {
+                // SAFETY: the band lies in the matrices, and `rows` has room for it.
+                unsafe {
+                    transpose_block(
+                        start.add(i * pitch),
+                        rows[i..].as_mut_ptr(),
+                        [count, band.width],
+                        [pitch, len],
+                    )
+                };
+            }
             plan(cast_slice(rows), cast_slice_mut(spectra));
             done(band, spectra);
         }
@@ -64,8 +79,17 @@ unsafe fn each_band<E: Pod + Sync>(
 fn in_place<E: Pod + Send + Sync>(data: &mut [E], [len, pitch]: [usize; 2], plan: &Fourier) {
     let (count, data) = (data.len() / (len * pitch), Disjoint::new(data));
     let put_back = |Band { first, width, pitch }, spectra: &[E]| {
-        // SAFETY: each band belongs to one task, and `spectra` has a row for each of its columns.
-        unsafe { transpose_block(spectra.as_ptr(), data.as_ptr().add(first), [width, len], [len, pitch]) }
+        for (i, count) in stretches(len) {
+            // SAFETY: each band belongs to one task, and `spectra` has a row for each of its columns.
+            unsafe {
+                transpose_block(
+                    spectra[i..].as_ptr(),
+                    data.as_ptr().add(first + i * pitch),
+                    [width, count],
+                    [len, pitch],
+                )
+            }
+        }
     };
     // SAFETY: the data holds that many matrices.
     unsafe { each_band(data.as_ptr(), [count, len, pitch], plan, put_back) }

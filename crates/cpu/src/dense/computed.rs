@@ -26,6 +26,7 @@ const BLOCK_BYTES: usize = 160 << 10;
 const BLOCK_UNIT: usize = 48;
 
 /// A piece of the operand, with the positions that it meets. Its loops come first, and then the rows' own.
+#[derive(Clone)]
 struct Part {
     piece: Piece,
     dims: Dims,
@@ -103,8 +104,15 @@ struct Blocks {
 
 impl Blocks {
     /// The blocks that cover a part. The last may be shorter.
-    fn covering(part: &Part, buffers: &[Buffer], elements: [Lane; 2]) -> Vec<Blocks> {
-        let nest = &part.piece.nest;
+    fn covering(part: &Part, buffers: &[Buffer], rows: Lane) -> Vec<Blocks> {
+        let mut part = part.clone();
+        if let Term::Apply(Func::Convert(_), source) = part.piece.nest.term(part.piece.value)
+            && [rows, part.piece.nest.lane(source[0])] == [Lane::BF16; 2]
+        {
+            part.piece.value = source[0];
+        }
+        let (part, nest) = (&part, &part.piece.nest);
+        let elements = [rows, if rows.is_integer() { rows } else { nest.lane(part.piece.value) }];
         // Blocks of different results can run side by side.
         let kept = (0..nest.dims.len()).filter(|&axis| part.result.strides[axis] != 0);
         let axis = kept.max_by_key(|&axis| nest.dims[axis]);
@@ -245,8 +253,8 @@ impl Computed {
             Some(Engine::Streamed(product))
         };
         let blocked = || {
-            let elements = [element(row_type.dtype)?, element(result_type.dtype)?];
-            let blocks = parts.iter().flat_map(|part| Blocks::covering(part, &buffers, elements));
+            let rows = element(row_type.dtype)?;
+            let blocks = parts.iter().flat_map(|part| Blocks::covering(part, &buffers, rows));
             Some(Engine::Blocked(blocks.collect(), parts.len() > 1))
         };
         let is_few = self::rows(body, node, side) <= FEW_ROWS && row_type.dtype == result_type.dtype;

@@ -85,7 +85,10 @@ fn computed_inputs(
     (!is_view || (is_narrow(side) && has_few_rows(graph, node, &placed, side))).then_some(())?;
     let producer = Producer::of(graph, node.inputs[side], false);
     let pays = if expanding { producer.unpacks() } else { producer.stands_alone(graph, users) };
-    let other = if is_narrow(1 - side) { node.inputs[1 - side] } else { placed[1 - side].base };
+    // Rows in bfloat16 stay so for blocks of the same, which may have an instruction of their own.
+    let pairs = rows(graph, node, side) > FEW_ROWS
+        && placed.iter().all(|each| graph.ty(each.base).dtype == DType::BF16);
+    let other = if is_narrow(1 - side) && !pairs { node.inputs[1 - side] } else { placed[1 - side].base };
     (pays && producer.is_possible()).then(|| producer.inputs.iter().copied().chain([other]).collect())
 }
 

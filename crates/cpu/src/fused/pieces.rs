@@ -14,6 +14,7 @@ use super::support::{is_supported, lane};
 const MOST_PIECES: usize = 64;
 
 /// Loops over a part of a value.
+#[derive(Clone)]
 pub struct Piece {
     pub nest: Nest,
     pub value: Id,
