@@ -40,3 +40,31 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut NamedTempFile) -> Result<()>)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_write_leaves_the_old_file_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kernel");
+        replace(&path, |file| Ok(file.write_all(b"old")?)).unwrap();
+        let half = |file: &mut NamedTempFile| {
+            file.write_all(b"ne")?;
+            fail!(Value, "the disk is full")
+        };
+        assert!(replace(&path, half).is_err());
+        assert_eq!((fs::read(&path).unwrap(), fs::read_dir(&folder).unwrap().count()), (b"old".to_vec(), 1));
+    }
+
+    #[test]
+    fn a_circle_of_links_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("link");
+        std::os::unix::fs::symlink("link", &path).unwrap();
+        assert!(format!("{:#}", replace(&path, |_| Ok(())).unwrap_err()).contains("symbolic links"));
+    }
+}

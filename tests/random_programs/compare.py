@@ -259,7 +259,7 @@ def mismatch(result, value, tolerance):
 def report(seed, sizes):
     """None if the seed's program is right on every path, or else its smallest failing part, as text."""
     case = Case.draw(seed, sizes)
-    if not case.faults():
+    if not case.results or not case.faults():
         return None
     case = case.shrunk()
     return "\n".join(

@@ -126,6 +126,8 @@ mod vectors {
 
     use crate::fold::{Fold, Sum};
 
+    type Routine<S> = fn(S, &[u8], usize, f64, &mut [u8]);
+
     pub fn try_sum<F: Fold>(
         values: &[F::Item],
         len: usize,
@@ -133,7 +135,7 @@ mod vectors {
         reverse: bool,
         out: &mut [F::Item],
     ) -> bool {
-        fn instance<S: Shifts, F: Fold>(reverse: bool) -> Option<fn(S, &[u8], usize, f64, &mut [u8])> {
+        fn instance<S: Shifts, F: Fold>(reverse: bool) -> Option<Routine<S>> {
             Some(match (TypeId::of::<F>(), reverse) {
                 (id, false) if id == TypeId::of::<Sum<f32>>() => sum::<S, Sum<f32>, false>,
                 (id, true) if id == TypeId::of::<Sum<f32>>() => sum::<S, Sum<f32>, true>,

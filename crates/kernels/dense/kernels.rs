@@ -82,7 +82,7 @@ pub(crate) struct Kernels<T> {
     pub lanes: usize,
     /// The most vectors that a tile may be wide.
     pub width: usize,
-    /// The mode of `whole` and `ragged`. Unless it is plain, the only other kernel is the copy.
+    /// The mode of `whole` and `ragged`. For integers and words, the only other kernel is the copy.
     pub mode: u8,
     pub whole: Grid<TileKernel<T>>,
     pub ragged: Grid<TileKernel<T>>,

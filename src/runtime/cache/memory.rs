@@ -50,3 +50,28 @@ impl<K: Hash + Eq, V> Table<K, V> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+
+    #[test]
+    fn racing_threads_make_a_value_once() {
+        let (table, made) = (Table::new(NonZeroUsize::MIN), AtomicUsize::new(0));
+        let ask = || assert_eq!(*table.get_or_make("key", || Ok(made.fetch_add(1, Relaxed))).unwrap(), 0);
+        std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(ask))));
+        assert_eq!(made.into_inner(), 1);
+    }
+
+    #[test]
+    fn errors_are_forgotten_and_the_least_used_value_goes_first() {
+        let table = Table::new(NonZeroUsize::new(2).unwrap());
+        assert!(table.get_or_make(1, || fail!(Value, "not yet")).is_err());
+        for key in [1, 2, 1, 3] {
+            table.get_or_make(key, || Ok(10 * key)).unwrap();
+        }
+        assert_eq!([1, 2, 3].map(|key| table.get(&key).map(|value| *value)), [Some(10), None, Some(30)]);
+    }
+}

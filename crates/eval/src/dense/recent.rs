@@ -1,15 +1,19 @@
 //! The last few plans. Planning a small product takes longer than running it, and loops repeat their shapes.
 
 use std::cell::RefCell;
+use std::hash::BuildHasher;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 
 use anyhow::Result;
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
 use tenzr_dense::View;
 
 use super::Plan;
 use tenzr_ir::{DType, Op, Tensor};
 
-const KEPT: usize = 16;
+const KEPT: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 struct Entry {
     op: Op,
@@ -19,8 +23,8 @@ struct Entry {
 }
 
 thread_local! {
-    /// The most recently made comes first.
-    static RECENT: RefCell<Vec<Entry>> = const { RefCell::new(Vec::new()) };
+    /// By a hash, since making a whole key would allocate.
+    static RECENT: RefCell<LruCache<u64, Entry, FxBuildHasher>> = RefCell::new(LruCache::with_hasher(KEPT, FxBuildHasher));
 }
 
 /// How many elements of an array lie before its first one, because of negative strides.
@@ -40,8 +44,9 @@ pub fn plan(op: &Op, operands: [&Tensor; 2], result: &[usize]) -> Result<Rc<Plan
     let fits = |entry: &&Entry| {
         entry.dtype == dtype && entry.operands.iter().zip(operands).all(same) && entry.op == *op
     };
+    let hash = FxBuildHasher.hash_one((op, dtype, operands.map(|x| (x.shape(), x.strides()))));
     RECENT.with_borrow_mut(|recent| {
-        if let Some(entry) = recent.iter().find(fits) {
+        if let Some(entry) = recent.get(&hash).filter(fits) {
             return Ok(entry.plan.clone());
         }
         let [a, b] = operands.map(|x| View {
@@ -50,8 +55,7 @@ pub fn plan(op: &Op, operands: [&Tensor; 2], result: &[usize]) -> Result<Rc<Plan
             start: lead(x) as isize,
         });
         let plan = Rc::new(Plan::new(op, [dtype; 2], [&a, &b, &View::dense(result)])?);
-        recent.truncate(KEPT - 1);
-        recent.insert(0, Entry { op: op.clone(), dtype, operands: [a, b], plan: plan.clone() });
+        recent.put(hash, Entry { op: op.clone(), dtype, operands: [a, b], plan: plan.clone() });
         Ok(plan)
     })
 }

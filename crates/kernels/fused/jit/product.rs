@@ -18,6 +18,9 @@ use crate::program::{Operand, Step, Varies};
 
 const BODY: Section = Section::Copy(0);
 
+/// How many bytes ahead each stream of the matrix is asked for.
+const AHEAD: i32 = 2048;
+
 /// The running sum of the results at one address, and the lanes of it that are used if not all.
 struct Total {
     address: Address,
@@ -52,6 +55,16 @@ fn values(
             }
             _ => b.compute(tile.steps, id, &values, payloads),
         };
+        // Bytes take so many instructions that the processor would not look far enough ahead by itself.
+        if let Step::Load { port, offset } = *step
+            && !b.avx2
+            && lane.size() == 1
+            && !tile.strides[port].contains(&0)
+        {
+            let offset = (offset + point.shifts[port] + AHEAD) & -64;
+            let request = b.push_in(BODY, Form::Prefetch(Address::Port { port, scale: 0, offset }), &[]);
+            b.roots.push(request);
+        }
         let is_uniform = matches!(*step, Step::Load { port, .. } if tile.strides[port][0] == 0);
         values.push(tables.next(b, tile.steps, payloads, value, is_uniform));
     }

@@ -38,7 +38,7 @@ fn place<R: Real>(x: R) -> Place<R> {
 #[inline(always)]
 pub fn lgamma<R: Real>(x: R) -> R {
     /// Half the logarithm of two pi, less a half.
-    const STIRLING: f64 = 0.418_938_533_204_672_75;
+    const STIRLING: f64 = 0.418_938_533_204_672_7;
     let Place { is_reflected, z, offset, is_near, rises, stays, passed, .. } = place(x);
     let (log, inverse) = (log_plus(passed, None), R::of(1.0) / z);
     let steps = R::select(stays, R::of(0.0), R::select(rises, -log, log));
