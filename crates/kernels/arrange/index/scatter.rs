@@ -191,7 +191,10 @@ impl Task<'_, '_> {
         };
         let updates = &cast_slice::<u8, T>(updates)[batch.first..][..batch.positions.len() * batch.run];
         match batch.run {
-            1 => self.each_run(batch, 1, move |i, element| element[0] = merge(element[0], updates[i])),
+            // SAFETY: there is an update for each position.
+            1 => self.each_run(batch, 1, move |i, element| {
+                element[0] = merge(element[0], unsafe { *updates.get_unchecked(i) })
+            }),
             run => vectorized(
                 #[inline(always)]
                 || {

@@ -7,7 +7,7 @@ use super::convert::Access;
 use super::fold::Fold;
 use super::interleave::Periods;
 use super::opcodes as op;
-use super::order::{Pace, pressure, sections};
+use super::order::{Pace, longest_chain, pressure, sections};
 use super::uop::{Address, Builder, Form, Section, Uid, Value};
 use crate::layout::cost;
 use crate::program::{NARROW, Program, Step, Varies};
@@ -149,7 +149,10 @@ impl Lowering<'_> {
         }
         let [temporaries, masks] = pressure(uops, &body);
         let variables = halves * self.folds.iter().flatten().count();
-        let copies = most.min(24 / (temporaries + variables).max(1)).min(8 / masks.max(1)).max(1);
+        let fitting = most.min(24 / (temporaries + variables).max(1)).min(8 / masks.max(1)).max(1);
+        // Spills cost less than waiting for a chain that is too long for the processor to overlap with the next.
+        let is_chain = body.len() > SHORT_BODY && longest_chain(uops, &body) * halves > body.len();
+        let copies = if is_chain { most } else { fitting };
         (copies, Pace { streams: copies * halves, distance: 8 })
     }
 

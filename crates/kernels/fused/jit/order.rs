@@ -33,17 +33,22 @@ impl Pace {
     /// The pace for AVX2 code of which one copy is these uops, in so many streams. With 16 registers, every stream
     /// more costs spills, so it takes only as many as the processor cannot overlap by itself.
     pub fn for_avx2(uops: &[Uop], body: &[Uid], halves: usize) -> Pace {
-        let mut ends = vec![0; uops.len()];
-        for &id in body {
-            ends[id] =
-                uops[id].inputs.iter().map(|&input| ends[input]).max().unwrap_or(0) + distance(&uops[id], 4);
-        }
-        match ends.into_iter().max().unwrap_or(0) {
+        match longest_chain(uops, body) {
             chain if chain * halves < body.len() => Pace { streams: 2, distance: 10 },
             ..SHORT_CHAIN => Pace { streams: 3, distance: 4 },
             _ => Pace { streams: 6, distance: 10 },
         }
     }
+}
+
+/// About the cycles of the longest chain among these uops.
+pub fn longest_chain(uops: &[Uop], body: &[Uid]) -> usize {
+    let mut ends = vec![0; uops.len()];
+    for &id in body {
+        ends[id] =
+            uops[id].inputs.iter().map(|&input| ends[input]).max().unwrap_or(0) + distance(&uops[id], 4);
+    }
+    ends.into_iter().max().unwrap_or(0)
 }
 
 /// The live uops of each section.
