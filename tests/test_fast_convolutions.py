@@ -264,12 +264,13 @@ def test_an_epilogue_sees_each_result_once(rng, layouts, size, stride):
 
 def test_one_channel_with_few_taps(rng):
     def case(layouts):
-        size, dilation, *padding = (
-            [int(n) for n in rng.choice(c, 2)] for c in ([1, 2, 3, 5], [1, 1, 2], *[[-1, 0, 3]] * 2)
+        size, strides, dilation, *padding = (
+            [int(n) for n in rng.choice(c, 2)]
+            for c in ([1, 2, 3, 5], [1, 1, 2, 3, 16], [1, 1, 2], *[[-1, 0, 3]] * 2)
         )
         shapes = (int(rng.integers(1, 4)), 1, 13, 21), (1, 1, *size)
         return convolution(
-            rng, *shapes, layouts, (1, 1), padding, (1, 1), dilation, poison=rng.random() < 0.3
+            rng, *shapes, layouts, strides, padding, (1, 1), dilation, poison=rng.random() < 0.3
         )
 
-    run_all([case(layouts) for layouts in LAYOUTS * 3])
+    run_all([case(layouts) for layouts in LAYOUTS * 6])

@@ -17,7 +17,7 @@ pub fn are_few(graph: &Graph, node: &Node) -> bool {
         && input.size().min(result.size()) > 0
         && (1..=MOST_TAPS).contains(&kernel.size())
         && conv.kernel[..2].iter().all(|&axis| kernel.shape[axis] == 1)
-        && conv.window.strides.iter().chain(&conv.window.base_dilation).all(|&step| step == 1)
+        && conv.window.base_dilation.iter().all(|&step| step == 1)
 }
 
 pub fn spell_out(graph: &mut Graph, node: &Node, [input, kernel]: [Value; 2]) -> Result<Value> {
@@ -26,10 +26,12 @@ pub fn spell_out(graph: &mut Graph, node: &Node, [input, kernel]: [Value; 2]) ->
     let (window, rank) = (&conv.window, ty.rank());
     let mut push = |op, inputs: &[Value]| graph.push(op, inputs, node.loc).map(|results| results[0]);
     let (mut edges, mut shape): (Padding, Shape) = (smallvec![(0, 0); rank], ty.shape.clone());
+    let mut strides: Shape = smallvec![1; rank];
     for (i, &axis) in conv.input[2..].iter().enumerate() {
         let (reach, (low, high)) =
             ((size[conv.kernel[2 + i]] - 1) * window.window_dilation[i], window.padding[i]);
-        (edges[axis], shape[axis]) = ((low, high), (shape[axis] as i64 + low + high) as usize - reach);
+        (edges[axis], strides[axis]) = ((low, high), window.strides[i]);
+        shape[axis] = ((shape[axis] as i64 + low + high) as usize - reach).div_ceil(strides[axis]);
     }
     let value = Tensor::scalar(ty.dtype, Scalar::Int(0)).into();
     let zero = push(Op::Constant { value, weak: false }, &[])?;
@@ -38,8 +40,8 @@ pub fn spell_out(graph: &mut Graph, node: &Node, [input, kernel]: [Value; 2]) ->
         false => push(Op::Pad(Box::new(Pad { edges, interior: smallvec![0; rank] })), &[input, zero])?,
     };
     let slice = |start: Shape, shape: &[usize]| {
-        let limit = start.iter().zip(shape).map(|(start, len)| start + len).collect();
-        Op::Slice(Box::new(Slice { start, limit, step: smallvec![1; rank] }))
+        let limit = (0..rank).map(|axis| start[axis] + (shape[axis] - 1) * strides[axis] + 1).collect();
+        Op::Slice(Box::new(Slice { start, limit, step: strides.clone() }))
     };
     let spread = || Op::Broadcast { shape: shape.clone(), axes: Axes::new() };
     // A sum starts from zero, so that it is never a negative zero.
