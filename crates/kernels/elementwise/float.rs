@@ -38,21 +38,34 @@ formulas! {
     Add R::add, Sub R::sub, Mul R::mul, Div R::div, Pow math::pow, Atan2 math::atan2
 }
 
-/// Runs the formula for an angle's function, and then redoes with `exact` the angles that are too large for it.
-fn angular<R: Real<Mask = bool> + bytemuck::Pod>(
+/// Runs the formula for an angle's function, and then redoes the angles that are too large for it: with the formula
+/// for f64, `wide`, where that reaches, and else with `exact`.
+fn angular<R: Real<Mask = bool> + bytemuck::Pod + Into<f64>>(
     func: Func,
+    wide: impl Fn(f64) -> f64,
     exact: fn(R) -> R,
     inputs: &[&[u8]],
     out: &mut [u8],
 ) {
     by_formula::<R>(func).expect("the function has a formula")(inputs, out);
-    let angles: &[R] = cast_slice(inputs[0]);
-    if vectorized(
+    let (angles, out): (&[R], &mut [R]) = (cast_slice(inputs[0]), cast_slice_mut(out));
+    let is_beyond = |x: R| math::is_far_angle::<f64>(x.into());
+    let any_beyond = vectorized(
         #[inline(always)]
-        || angles.iter().fold(false, |any, &x| any | math::is_far_angle(x)),
-    ) {
-        let far = cast_slice_mut(out).iter_mut().zip(angles).filter(|(_, x)| math::is_far_angle(**x));
-        far.for_each(|(y, &x)| *y = exact(x));
+        || {
+            if !angles.iter().fold(false, |any, &x| any | math::is_far_angle(x)) {
+                return false;
+            }
+            if !R::DOUBLE {
+                for (y, &x) in out.iter_mut().zip(angles) {
+                    *y = R::select(math::is_far_angle(x), R::of(wide(x.into())), *y);
+                }
+            }
+            angles.iter().fold(false, |any, &x| any | is_beyond(x))
+        },
+    );
+    if any_beyond {
+        out.iter_mut().zip(angles).filter(|(_, x)| is_beyond(**x)).for_each(|(y, &x)| *y = exact(x));
     }
 }
 
@@ -105,9 +118,9 @@ macro_rules! table {
 
         pub fn $name(func: Func) -> Option<Routine> {
             Some(match func {
-                Func::Sin => |inputs, out| angular(Func::Sin, $ty::sin, inputs, out),
-                Func::Cos => |inputs, out| angular(Func::Cos, $ty::cos, inputs, out),
-                Func::Tan => |inputs, out| angular(Func::Tan, $ty::tan, inputs, out),
+                Func::Sin => |inputs, out| angular(Func::Sin, math::sin, $ty::sin, inputs, out),
+                Func::Cos => |inputs, out| angular(Func::Cos, math::cos, $ty::cos, inputs, out),
+                Func::Tan => |inputs, out| angular(Func::Tan, math::tan, $ty::tan, inputs, out),
                 Func::Ceil => simd!(|x: $ty| x.ceil()),
                 Func::Round => simd!(|x: $ty| x.round_ties_even()),
                 Func::IsFinite => simd!(|x: $ty| u8::from(math::is_finite(x))),
